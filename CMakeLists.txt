@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.25)
+project(segfold VERSION 0.1.0 LANGUAGES CXX)
+
+option(SEGFOLD_PYTHON "Build the Python module" ${SKBUILD})
+option(SEGFOLD_TESTS "Build the C++ tests and the example" OFF)
+option(SEGFOLD_BENCHMARKS "Build the C++ benchmarks" OFF)
+option(SEGFOLD_SANITIZE "Build with ASan and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# What every source of the project is compiled with.
+add_library(segfold_options INTERFACE)
+target_include_directories(segfold_options INTERFACE include src)
+target_compile_options(segfold_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;\
+-Wno-missing-field-initializers;-Wno-missing-braces;-fno-math-errno;-fno-semantic-interposition>")
+if(SEGFOLD_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;\
+-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# Adds an object library to every binary that holds segfold, in the order of the calls.
+add_library(segfold_objects INTERFACE)
+target_link_libraries(segfold_objects INTERFACE segfold_options OpenMP::OpenMP_CXX)
+function(segfold_add_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_link_libraries(${name} PRIVATE segfold_options)
+  target_link_libraries(segfold_objects INTERFACE $<TARGET_OBJECTS:${name}>)
+  add_dependencies(segfold_objects ${name})
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS
+  src/*.cpp src/core/*.cpp src/engine/*.cpp src/ops/*.cpp src/cpu/*.cpp)
+segfold_add_objects(segfold_core ${sources})
+target_link_libraries(segfold_core PRIVATE OpenMP::OpenMP_CXX)
+
+include(cmake/cuda.cmake OPTIONAL)
+include(cmake/cpu.cmake)
+
+if(NOT SKBUILD)
+  include(cmake/library.cmake)
+endif()
+if(SEGFOLD_PYTHON)
+  include(cmake/python.cmake)
+endif()
+if(SEGFOLD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(SEGFOLD_BENCHMARKS)
+  add_subdirectory(benchmarks/cpp)
+endif()

@@ -1,0 +1,58 @@
+#include "engine/backend.h"
+
+#include <algorithm>
+
+#include "core/memory.h"
+
+namespace segfold {
+
+Execution::Execution(const Context& context, Device device)
+    : backend_(backend_for(device.kind)), context_(context), device_(device) {
+  if (backend_.enter != nullptr) backend_.enter(*this);
+}
+
+Execution::~Execution() {
+  scratch_.clear();
+  if (backend_.leave != nullptr) backend_.leave(*this);
+}
+
+Tensor Execution::allocate(Dtype dtype, const Dims& shape) const {
+  // At least one byte, so that even an empty array has an address.
+  const size_t bytes = std::max<size_t>(bytes_to_allocate(dtype, shape, device_), 1);
+  return {context_.allocate ? context_.allocate(bytes) : backend_.allocate(*this, bytes), dtype,
+          device_, shape};
+}
+
+TensorView Execution::scratch(Dtype dtype, const Dims& shape) {
+  return scratch_.emplace_back(allocate(dtype, shape));
+}
+
+void scatter_by_grouping(Execution& execution, const ScatterJob& job) {
+  ReduceJob reduce = job.reduce;
+  GroupJob group{
+      {reduce.frame.batch, 1}, reduce.elements, reduce.segments.count, job.index, {}, {}};
+  // Batches that share an index share its grouping.
+  Dims& batch = group.frame.batch;
+  for (int axis = 0; axis < batch.size(); ++axis) {
+    if (job.index.batch_strides[axis] == 0) batch[axis] = 1;
+  }
+  const auto make_lists = [&](int64_t length) {
+    const Dtype dtype = index_dtype_for(group.elements);
+    Rows lists = packed_lists(execution.scratch(dtype, {product(batch), length}).data, dtype,
+                              group.frame, length);
+    for (int axis = 0; axis < batch.size(); ++axis) {
+      if (batch[axis] == 1) lists.batch_strides[axis] = 0;
+    }
+    return lists;
+  };
+  group.indptr = make_lists(group.groups + 1);
+  group.permutation = make_lists(group.elements);
+  execution.backend().group(execution, group);
+
+  reduce.segments.indptr = group.indptr;
+  reduce.src.index = reduce.arg_names = group.permutation;
+  if (reduce.weight.rows) reduce.weight.index = group.permutation;
+  execution.backend().reduce(execution, reduce);
+}
+
+}  // namespace segfold

@@ -1,0 +1,112 @@
+// The table of primitives that each device fills in.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/check.h"
+#include "engine/jobs.h"
+#include "segfold/context.h"
+
+namespace segfold {
+
+class Execution;
+struct KeptJob;
+struct TopkJob;
+struct UpdateJob;
+
+struct Extent {
+  int64_t least;
+  int64_t most;
+};
+
+struct Backend {
+  // Memory for when the caller brings no allocator.
+  std::shared_ptr<void> (*allocate)(const Execution&, size_t bytes);
+
+  // Optional, for a device that runs behind the host. `enter` starts a call: it selects the device
+  // and throws what earlier calls found. `leave` undoes that selection, and never throws.
+  void (*enter)(Execution&);
+  void (*leave)(Execution&);
+  // Optional. Follows a call's last job: if a check failed, fills the packed `results` with NaN, or
+  // with 0 for integers.
+  void (*spoil_if_faulty)(Execution&, std::span<const TensorView> results);
+  // Optional. Waits for the work of this call's stream, or of all if null, and throws what it
+  // found.
+  void (*synchronize)(Execution*);
+
+  // Throws for a bad entry, or arranges that the call's later jobs do nothing and that the error
+  // comes later.
+  void (*check)(Execution&, const CheckJob&);
+  // The least and greatest of some int32 or int64 entries, at least one. Waits for the device, and
+  // throws what checks have found.
+  Extent (*extent)(Execution&, const TensorView&);
+
+  void (*reduce)(Execution&, const ReduceJob&);
+  void (*scatter)(Execution&, const ScatterJob&);
+  void (*group)(Execution&, const GroupJob&);
+  void (*copy)(Execution&, const CopyJob&);
+  void (*label)(Execution&, const LabelJob&);
+  void (*map)(Execution&, const MapJob&);
+  void (*dot)(Execution&, const DotJob&);
+  void (*place)(Execution&, const PlaceJob&);
+  void (*scan)(Execution&, const ScanJob&);
+  // See `selection.h`.
+  void (*topk)(Execution&, const TopkJob&);
+  void (*count_kept)(Execution&, const KeptJob&);
+  // See `updates.h`.
+  void (*update)(Execution&, const UpdateJob&);
+};
+
+// Throws a ValueError if this build lacks the device.
+const Backend& backend_for(DeviceKind kind);
+
+// Lets tests run every instruction set, and the simulated GPU, behind the public functions.
+void install_backend(DeviceKind kind, const Backend& backend);
+
+// One call's use of a device.
+class Execution {
+ public:
+  Execution(const Context& context, Device device);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution();
+
+  const Backend& backend() const { return backend_; }
+  Device device() const { return device_; }
+  void* stream() const { return context_.stream; }
+  int threads() const { return context_.threads > 0 ? context_.threads : get_num_threads(); }
+
+  // Uninitialised memory on the device. Throws a MemoryError.
+  Tensor allocate(Dtype dtype, const Dims& shape) const;
+  // The same, kept until the call ends.
+  TensorView scratch(Dtype dtype, const Dims& shape);
+  template <class T>
+  T* scratch(int64_t count) {
+    return static_cast<T*>(scratch(Dtype::kUInt8, {count, int64_t{sizeof(T)}}).data);
+  }
+
+  // For the back end's own use: device memory that is not 0 once a check of this call has failed,
+  // and the device that was selected before the call.
+  void* fault = nullptr;
+  int previous_device = 0;
+
+ private:
+  const Backend& backend_;
+  const Context& context_;
+  Device device_;
+  std::vector<Tensor> scratch_;
+};
+
+// The narrowest index dtype that holds `most`, for lists that no user sees.
+constexpr Dtype index_dtype_for(int64_t most) {
+  return most <= std::numeric_limits<int32_t>::max() ? Dtype::kInt32 : Dtype::kInt64;
+}
+
+// A scatter as any back end can do it: `group`, then `reduce` through the permutation.
+void scatter_by_grouping(Execution& execution, const ScatterJob& job);
+
+}  // namespace segfold

@@ -1,0 +1,267 @@
+// The reductions. The rules for NaN, ties and precision live here and nowhere else.
+//
+// A reducer folds elements into a small `State`. V is a scalar or a vector of independent lanes.
+//
+//   identity(first)          the state before any element; `first` is where the segment, or any
+//                            non-empty part of it that will be merged in, begins
+//   add(state, x, position)  takes an element that comes after all those in `state`
+//   merge(a, b)              joins the states of two disjoint sets of elements, in either order
+//   finish(state, count, f)  turns the state of a non-empty group into its result, in slot 0
+//
+// Positions are held in V too, so a float's must stay within 2^24 of an origin that the kernel
+// picks. `initial` takes part at a position before all others.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+
+#include "core/portable.h"
+#include "engine/lanes.h"
+#include "segfold/reduction.h"
+
+namespace segfold {
+
+template <class V, int kSlots>
+struct State {
+  V slot[kSlots];
+};
+
+inline constexpr int kMostSlots = 4;
+
+// What a logsumexp leaves in slots 0 and 1 in place of its result, for `formulas.h` to apply.
+enum class Normaliser : uint8_t { kNone, kSoftmax, kLogSoftmax };
+
+// The choices that cost nothing per element, and so need no kernel of their own.
+struct Finish {
+  Reduction reduction = Reduction::kSum;
+  Normaliser normaliser = Normaliser::kNone;
+  double correction = 1;
+};
+
+struct ReducerDefaults {
+  static constexpr int kSlots = 1;
+  // Whether slot 1 is a position.
+  static constexpr bool kHasPosition = false;
+  // Whether `finish` takes vectors.
+  static constexpr bool kFinishesVectors = true;
+
+  template <class S, class V>
+  static SEGFOLD_INLINE S finish(S state, V /*count*/, const Finish& /*how*/) {
+    return state;
+  }
+};
+
+// Also the mean of floats.
+struct Sum : ReducerDefaults {
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> identity(V /*first*/) {
+    return {V(0)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> add(State<V, 1> state, V x, V /*position*/) {
+    return {plus(state.slot[0], x)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> merge(State<V, 1> a, State<V, 1> b) {
+    return {plus(a.slot[0], b.slot[0])};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> finish(State<V, 1> state, V count, const Finish& how) {
+    if constexpr (std::is_floating_point_v<LaneOf<V>>) {
+      if (how.reduction == Reduction::kMean) return {state.slot[0] / count};
+    }
+    return state;
+  }
+};
+
+struct Prod : ReducerDefaults {
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> identity(V /*first*/) {
+    return {V(1)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> add(State<V, 1> state, V x, V /*position*/) {
+    return {times(state.slot[0], x)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> merge(State<V, 1> a, State<V, 1> b) {
+    return {times(a.slot[0], b.slot[0])};
+  }
+};
+
+// A NaN on either side wins, as in NumPy.
+template <bool kLargest>
+struct Extreme : ReducerDefaults {
+  template <class V>
+  static SEGFOLD_INLINE V best(V kept, V x) {
+    return select(is_nan(x), x, kLargest ? greater_of(x, kept) : lesser_of(x, kept));
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> identity(V /*first*/) {
+    return {V(kLargest ? bottom<LaneOf<V>>() : top<LaneOf<V>>())};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> add(State<V, 1> state, V x, V /*position*/) {
+    return {best(state.slot[0], x)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> merge(State<V, 1> a, State<V, 1> b) {
+    return {best(a.slot[0], b.slot[0])};
+  }
+};
+
+// The first of equal values wins, and so does the first NaN. The identity's position is right as it
+// stands: it survives only if no element beats the identity, and then the first one equals it.
+template <bool kLargest>
+struct ArgExtreme : ReducerDefaults {
+  static constexpr int kSlots = 2;
+  static constexpr bool kHasPosition = true;
+
+  template <class V>
+  static SEGFOLD_INLINE auto beats(V x, V kept) {
+    return both(!(kLargest ? x <= kept : kept <= x), !is_nan(kept));
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> identity(V first) {
+    return {Extreme<kLargest>::identity(first).slot[0], first};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V position) {
+    const auto take = beats(x, state.slot[0]);
+    return {select(take, x, state.slot[0]), select(take, position, state.slot[1])};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> merge(State<V, 2> a, State<V, 2> b) {
+    const auto take = either(beats(b.slot[0], a.slot[0]),
+                             both(!beats(a.slot[0], b.slot[0]), b.slot[1] < a.slot[1]));
+    return {select(take, b.slot[0], a.slot[0]), select(take, b.slot[1], a.slot[1])};
+  }
+};
+
+// Welford's update and Chan's merge, on values less the first one. The shift keeps a large common
+// offset from costing the mean its digits.
+struct Variance : ReducerDefaults {
+  static constexpr int kSlots = 4;
+  enum Slot { kSquares, kCount, kShift, kMean };
+
+  template <class V>
+  static SEGFOLD_INLINE State<V, 4> identity(V /*first*/) {
+    return {V(0), V(0), V(0), V(0)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 4> add(State<V, 4> state, V x, V /*position*/) {
+    const V shift = select(state.slot[kCount] == V(0), x, state.slot[kShift]);
+    const V count = state.slot[kCount] + V(1);
+    const V shifted = x - shift;
+    const V gap = shifted - state.slot[kMean];
+    const V mean = state.slot[kMean] + gap * (V(1) / count);
+    return {state.slot[kSquares] + gap * (shifted - mean), count, shift, mean};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 4> merge(State<V, 4> a, State<V, 4> b) {
+    const V count = a.slot[kCount] + b.slot[kCount];
+    const V shift = select(a.slot[kCount] == V(0), b.slot[kShift], a.slot[kShift]);
+    const V apart = (b.slot[kShift] - shift) + (b.slot[kMean] - a.slot[kMean]);
+    const V gap = select(b.slot[kCount] == V(0), V(0), apart);
+    const V step = gap * (b.slot[kCount] / greater_of(count, V(1)));
+    return {a.slot[kSquares] + b.slot[kSquares] + gap * (step * a.slot[kCount]), count, shift,
+            a.slot[kMean] + step};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 4> finish(State<V, 4> state, V count, const Finish& how) {
+    const V divisor = count - V(static_cast<LaneOf<V>>(how.correction));
+    const V squares = state.slot[kSquares];
+    const V too_few = select(is_nan(state.slot[kShift]), state.slot[kShift], V(0));
+    const V variance = select(V(0) < divisor, squares / divisor, too_few);
+    state.slot[0] = how.reduction == Reduction::kStd ? square_root(variance) : variance;
+    return state;
+  }
+};
+
+// Keeps the maximum and the sum of `exp(x - maximum)`, at one exponential per element.
+struct LogSumExp : ReducerDefaults {
+  static constexpr int kSlots = 2;
+
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> identity(V /*first*/) {
+    return {V(bottom<LaneOf<V>>()), V(0)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V /*position*/) {
+    return merge(state, State<V, 2>{x, V(1)});
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> merge(State<V, 2> a, State<V, 2> b) {
+    // The total does not matter once the maximum is infinite or NaN.
+    const V distance = magnitude(a.slot[0] - b.slot[0]);
+    const V ratio = select(is_nan(distance), V(0), exp_of_negative(V(0) - distance));
+    const auto rises = a.slot[0] < b.slot[0];
+    return {Extreme<true>::best(a.slot[0], b.slot[0]),
+            select(rises, b.slot[1], a.slot[1]) + ratio * select(rises, a.slot[1], b.slot[1])};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> finish(State<V, 2> state, V /*count*/, const Finish& how) {
+    const V peak = state.slot[0];
+    const V total = select(is_nan(peak - peak), V(1), state.slot[1]);
+    if (how.normaliser == Normaliser::kNone) return {peak + log_of_total(total), total};
+    // A group of only -inf is shifted by 0, so that it gives 0; one with +inf gives NaN.
+    const V nan_if_infinite = peak - peak;
+    const V shift = select(peak == V(bottom<LaneOf<V>>()), V(0), peak + nan_if_infinite);
+    return {shift, how.normaliser == Normaliser::kSoftmax ? V(1) / total : log_of_total(total)};
+  }
+};
+
+// The floor of the mean of int64 lanes. Upper and lower halves are summed apart, so nothing
+// overflows: `merge` carries, and at most 2^31 elements may be added between two merges.
+struct IntegerMean : ReducerDefaults {
+  static constexpr int kSlots = 2;
+  static constexpr bool kFinishesVectors = false;
+
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> identity(V /*first*/) {
+    return {V(0), V(0)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V /*position*/) {
+    return {plus(state.slot[0], high_word(x)), plus(state.slot[1], low_word(x))};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> merge(State<V, 2> a, State<V, 2> b) {
+    const V low = plus(a.slot[1], b.slot[1]);
+    return {plus(plus(a.slot[0], b.slot[0]), high_word(low)), low_word(low)};
+  }
+  static SEGFOLD_INLINE State<int64_t, 2> finish(State<int64_t, 2> state, int64_t count,
+                                                 const Finish& /*how*/) {
+    const __int128 total =
+        static_cast<__int128>(state.slot[0]) * (int64_t{1} << 32) + state.slot[1];
+    const auto narrow = static_cast<int64_t>(total);
+    return {narrow == total ? floor_divide(narrow, count) : floor_divide(total, count), 0};
+  }
+
+ private:
+  template <class Integer>
+  static SEGFOLD_INLINE int64_t floor_divide(Integer total, int64_t count) {
+    return static_cast<int64_t>(total / count - (total % count < 0 ? 1 : 0));
+  }
+};
+
+// Calls `body(reducer)` with the reducer of a reduction in lanes of type Lane.
+template <class Lane, class Body>
+void visit_reducer(Reduction reduction, bool with_position, Body&& body) {
+  if (reduction == Reduction::kProd) return body(Prod{});
+  if (reduction == Reduction::kMax) {
+    return with_position ? body(ArgExtreme<true>{}) : body(Extreme<true>{});
+  }
+  if (reduction == Reduction::kMin) {
+    return with_position ? body(ArgExtreme<false>{}) : body(Extreme<false>{});
+  }
+  if constexpr (std::is_floating_point_v<Lane>) {
+    if (reduction == Reduction::kLogSumExp) return body(LogSumExp{});
+    if (reduction == Reduction::kVar || reduction == Reduction::kStd) return body(Variance{});
+  } else if constexpr (std::is_same_v<Lane, int64_t>) {
+    if (reduction == Reduction::kMean) return body(IntegerMean{});
+  }
+  body(Sum{});
+}
+
+}  // namespace segfold
