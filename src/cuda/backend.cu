@@ -1,0 +1,23 @@
+#include "cuda/backend.h"
+#include "cuda/device.h"
+#include "cuda/primitives.h"
+
+namespace segfold::cuda {
+
+const Backend& backend() {
+  static constexpr Backend kTable = {
+      .allocate = allocate_on_device,
+      .enter = enter,
+      .leave = leave,
+      .spoil_if_faulty = spoil_if_faulty,
+      .synchronize = synchronize,
+      .check = check,
+      .extent = extent,
+      .topk = topk,
+      .count_kept = count_kept,
+      .update = update,
+  };
+  return kTable;
+}
+
+}  // namespace segfold::cuda

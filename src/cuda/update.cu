@@ -1,0 +1,7 @@
+#include "cuda/primitives.h"
+
+namespace segfold::cuda {
+
+void update(Execution& /*execution*/, const UpdateJob& /*job*/) {}
+
+}  // namespace segfold::cuda
