@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-import segfold as sf
 from ml_dtypes import bfloat16
+
+import segfold as sf
 
 
 @dataclass

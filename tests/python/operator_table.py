@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import segfold as sf
 
+import segfold as sf
 from backends import Edges
 from samples import REDUCTIONS, random_edges
 

@@ -139,3 +139,13 @@ def restrided(array, folder):
     yield "unaligned", holding(unaligned.reshape(array.shape))
     records = np.zeros(array.shape, [("tag", "uint8"), ("field", array.dtype)])
     yield "packed record field", holding(records["field"])
+
+
+def random_scatter(rng):
+    """Returns a shape, a `dim` of either sign, and an index that broadcasts to that shape."""
+    rank = int(rng.integers(1, 5))
+    shape, dim = list(random_shape(rng, rank, largest=3)), int(rng.integers(-rank, rank))
+    shape[dim] = int(rng.integers(1, 12))
+    index_rank = rng.integers(1, rank + 1)
+    index_shape = (shape[dim],) if index_rank == 1 else broadcastable(rng, shape[:index_rank])
+    return tuple(shape), dim, rng.integers(0, 4, index_shape)
