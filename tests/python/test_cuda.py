@@ -1,0 +1,154 @@
+"""Streams, graph capture and deferred errors."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import backends
+import segfold as sf
+from checks import as_tuple, assert_equal, assert_same_bits, raises
+from operator_table import LARGE, MEDIUM, OPERATORS
+from torch_calls import Call, torch
+
+STATIC = {name: case for name, case in OPERATORS.items() if not case.data_dependent}
+every_static_operator = pytest.mark.parametrize("case", STATIC.values(), ids=STATIC)
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    yield backends.create("torch-cuda")
+    with contextlib.suppress(IndexError, ValueError):
+        sf.synchronize()  # so that a failed test leaves no error for the next one
+
+
+def cuda(data, dtype=None):
+    return torch.tensor(data, dtype=dtype, device="cuda")
+
+
+def hold_up_the_stream():
+    torch.cuda._sleep(20_000_000)
+
+
+@every_static_operator
+def test_results_and_gradients_agree_with_the_cpu(gpu, case):
+    on_gpu, on_cpu = (
+        Call(case, backend, np.random.default_rng(0), LARGE).run()
+        for backend in (gpu, backends.create("torch-cpu"))
+    )
+    torch.testing.assert_close(on_gpu, on_cpu, check_device=False)
+
+
+@every_static_operator
+def test_work_is_queued_on_the_current_stream(gpu, rng, case):
+    call = Call(case, gpu, rng, MEDIUM, "float32")
+    with torch.no_grad():
+        expected = gpu.get(call(*call.values))
+        late = [torch.zeros_like(value) for value in call.values]
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            hold_up_the_stream()  # a kernel on any other stream would still see the zeros
+            for target, value in zip(late, call.values, strict=True):
+                target.copy_(value)
+            assert_same_bits(gpu.get(call(*late)), expected)
+
+
+@every_static_operator
+def test_a_captured_graph_replays_both_passes_on_new_values(gpu, rng, case):
+    call = Call(case, gpu, rng, LARGE, "float32")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        call.run()  # builds a Graph's transpose
+        with torch.cuda.graph(graph, stream=stream):
+            captured = call.run()
+        for scale in [-0.5, 3]:
+            for value in call.values:
+                value.detach().mul_(scale)
+            graph.replay()
+            assert_same_bits(gpu.get(captured), gpu.get(call.run()))
+
+
+def test_a_captured_scatter_groups_the_index_anew_on_each_replay():
+    src, index = cuda([1.0, 2.0, 4.0]), cuda([0, 0, 1])
+    sf.scatter_reduce(src, index, dim_size=2)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = sf.scatter_reduce(src, index, dim_size=2)
+    index.copy_(cuda([1, 0, 1]))
+    graph.replay()
+    assert out.tolist() == [2, 5]
+
+
+@pytest.mark.parametrize(("dtype", "poison"), [("float32", np.nan), ("int32", 0)])
+def test_a_result_that_a_bad_index_affects_is_nan_or_zero(gpu, dtype, poison):
+    src = gpu.put(np.ones((3, 5), dtype))
+    calls = {
+        "gather": lambda: sf.gather(src, cuda([0, 10**9])),
+        "gather_reduce": lambda: sf.gather_reduce(src, cuda([0, 1, -1]), cuda([0, 1, 3])),
+        "segment_reduce": lambda: sf.segment_reduce(src, cuda([0, 1, 10**9])),
+    }
+    for name, call in calls.items():
+        out = call()
+        with raises(IndexError, name):
+            sf.synchronize()
+        assert_equal(gpu.get(out)[1], np.full(5, poison, dtype), name)
+
+
+def test_the_first_call_after_the_kernel_raises_once_and_the_device_stays_usable():
+    src, good = cuda([1.0, 2.0]), cuda([1, 0])
+    sf.scatter_reduce(src, cuda([0, 77]), dim_size=2)
+    torch.cuda.synchronize()
+    with raises(IndexError, "scatter_reduce", "index", 77):
+        sf.gather(src, good)
+    assert sf.gather(src, good).tolist() == [2, 1]
+    sf.synchronize()
+    assert (src * 2).tolist() == [2, 4]
+
+
+def test_synchronize_waits_for_a_bad_kernel_on_a_side_stream():
+    src, index = cuda([1.0, 2.0]), cuda([0, 77])
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        hold_up_the_stream()
+        sf.gather(src, index)
+    with raises(IndexError, "gather", 77):
+        sf.synchronize()
+
+
+def test_a_decreasing_indptr_is_a_deferred_value_error():
+    sf.segment_reduce(cuda([1.0, 2.0, 3.0]), cuda([0, 2, 1, 3]))
+    with raises(ValueError, "segment_reduce", "indptr"):
+        sf.synchronize()
+
+
+def test_a_call_that_reads_a_size_from_the_data_raises_at_once():
+    with raises(IndexError, "scatter_reduce", -7):
+        sf.scatter_reduce(cuda([1.0, 2.0]), cuda([3, -7]))
+    with raises(IndexError, "group", -7):
+        sf.group(cuda([3, -7]))
+
+
+@pytest.mark.parametrize("case", OPERATORS.values(), ids=OPERATORS)
+def test_any_one_argument_on_another_device_is_a_value_error(gpu, rng, case):
+    args = Call(case, gpu, rng).args
+    movable = [i for i, arg in enumerate(args) if not isinstance(arg, int)]
+    assert all(result.is_cuda for result in as_tuple(case.call(*args)))
+    for position in movable if len(movable) > 1 else []:
+        with raises(ValueError, "cuda", "cpu"):
+            case.call(*(arg.to("cpu") if i == position else arg for i, arg in enumerate(args)))
+
+
+def test_message_passing_and_its_gradient_create_no_edges_by_features_array(gpu, rng):
+    nodes, edges, heads, width = 500, 200_000, 2, 128
+    graph = sf.Graph(gpu.put(rng.integers(0, nodes, (2, edges))), nodes)
+    x, score, weight = (
+        torch.rand(shape, device="cuda", requires_grad=True)
+        for shape in [(nodes, heads, width), (nodes, heads), (edges, heads)]
+    )
+    torch.cuda.reset_peak_memory_stats()
+    start = torch.cuda.memory_allocated()
+    for reduce in ["sum", "mean", "min", "max"]:
+        graph.aggregate(x, reduce, weight=weight).sum().backward()
+    graph.attend(score, score, x, edge_scale=weight).sum().backward()
+    assert torch.cuda.max_memory_allocated() - start < 0.25 * edges * heads * width * x.itemsize

@@ -1,0 +1,122 @@
+"""torch's function transforms, and its modes of running."""
+
+import pytest
+
+import segfold as sf
+from checks import as_tuple
+from operator_table import ALL_CASES, OPERATORS
+from torch_calls import Call, loss, torch
+
+every_case = pytest.mark.parametrize("case", ALL_CASES.values(), ids=ALL_CASES)
+every_operator = pytest.mark.parametrize("case", OPERATORS.values(), ids=OPERATORS)
+
+STATIC_CASES = {name: case for name, case in ALL_CASES.items() if not case.data_dependent}
+every_static_case = pytest.mark.parametrize("case", STATIC_CASES.values(), ids=STATIC_CASES)
+
+
+def gradient_function(call):
+    return torch.func.grad(lambda *values: loss(call(*values)), tuple(range(len(call.values))))
+
+
+def stacked(results):
+    return tuple(torch.stack(parts) for parts in zip(*results, strict=True))
+
+
+@every_case
+def test_func_grad_agrees_with_autograd(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng)
+    actual = gradient_function(call)(*(value.detach() for value in call.values))
+    torch.testing.assert_close(actual, call.run()[-len(call.values) :])
+
+
+@every_static_case
+def test_vmap_over_any_of_the_values_agrees_with_a_loop(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng)
+    values = [value.detach() for value in call.values]
+    everything = range(len(values))
+    for axis, mapped in [(0, everything), *((-1, [i]) for i in everything)]:
+        batch = [[v * s if i in mapped else v for i, v in enumerate(values)] for s in (1, -0.5)]
+        columns = enumerate(zip(*batch, strict=True))
+        inputs = [torch.stack(column, axis) if i in mapped else column[0] for i, column in columns]
+        in_dims = tuple(axis if i in mapped else None for i in everything)
+        actual = torch.vmap(call, in_dims)(*inputs)
+        torch.testing.assert_close(actual, stacked(call(*item) for item in batch))
+
+
+@every_static_case
+def test_vmap_of_grad_gives_a_gradient_per_sample(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng)
+    batch = [[value.detach() * scale for value in call.values] for scale in (1, -0.5)]
+    gradient = gradient_function(call)
+    actual = torch.vmap(gradient)(*stacked(batch))
+    torch.testing.assert_close(actual, stacked(gradient(*item) for item in batch))
+
+
+@every_case
+def test_autocast_casts_nothing(torch_backend, rng, case):
+    for dtype in ["float32", "bfloat16"]:
+        call = Call(case, torch_backend, rng, dtype=dtype)
+        upstream = [result.detach() for result in call(*call.values)]
+        with torch.autocast(torch_backend.device, torch.bfloat16):
+            actual = call(*call.values)
+        expected = call(*call.values)
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        gradients = [torch.autograd.grad(out, call.values, upstream) for out in (actual, expected)]
+        torch.testing.assert_close(*gradients, rtol=0, atol=0)
+
+
+@every_operator
+def test_inference_mode_takes_both_ordinary_and_inference_tensors(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng)
+    with torch.inference_mode():
+        results = call(*call.values), call(*(value.clone() for value in call.values))
+    expected = call.run()  # nothing that the calls above cached may get in the way of a gradient
+    for actual in results:
+        assert not any(result.requires_grad for result in actual)
+        torch.testing.assert_close(actual[0], expected[0])
+
+
+def test_a_transpose_first_built_in_inference_mode_can_be_used_for_training(device):
+    graph = sf.Graph(torch.tensor([[0, 0, 1], [1, 0, 1]], device=device), 2)
+    x = torch.ones(2, device=device, requires_grad=True)
+    with torch.inference_mode():
+        graph.T.aggregate(x)
+    (graph.aggregate(x) + graph.T.aggregate(x)).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+
+
+@every_static_case
+def test_the_meta_device_gives_the_real_shapes_and_dtypes(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng, dtype="float32")
+    expected = call.run()
+    call.args = [arg if isinstance(arg, int) else arg.to("meta") for arg in call.args]
+    call.values = [call.args[position] for position in call.positions]
+    for a, e in zip(call.run(), expected, strict=True):
+        assert (a.device.type, a.shape, a.dtype) == ("meta", e.shape, e.dtype)
+
+
+@every_operator
+def test_a_lazily_negated_view_is_read_with_its_sign(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng)
+    views = [torch.complex(value, -value).detach().conj().imag for value in call.values]
+    assert all(view.is_neg() for view in views)
+    torch.testing.assert_close(call(*views), call(*call.values))
+
+
+@every_operator
+def test_results_are_ordinary_tensors_with_or_without_a_gradient(torch_backend, rng, case):
+    call = Call(case, torch_backend, rng)
+    tracked = as_tuple(case.call(*call.args))
+    assert [r.requires_grad for r in tracked] == [r.is_floating_point() for r in tracked]
+    with torch.no_grad():
+        plain = as_tuple(case.call(*call.args))
+    torch.testing.assert_close(plain, tracked, rtol=0, atol=0)
+    for result in plain:
+        assert not result.requires_grad
+        assert result.untyped_storage().resizable()
+
+
+def test_a_parameter_gives_a_plain_tensor(device):
+    out = sf.segment_reduce(torch.nn.Parameter(torch.ones(3, device=device)), [0, 3])
+    assert type(out) is torch.Tensor
+    assert out.tolist() == [3]
