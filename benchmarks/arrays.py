@@ -21,7 +21,7 @@ def normal(*shape: int, device: str, dtype: torch.dtype = torch.float32, seed: i
     """Normal values. Cases share their memory, so clone them before writing."""
     count, key = math.prod(shape), (device, dtype, seed)
     if key not in _pools or len(_pools[key]) < count:
-        capacity = 1 << count.bit_length()
+        capacity = 1 << (count - 1).bit_length()
         pool = torch.randn(capacity, device=device, generator=seeded(device, seed))
         _pools[key] = pool.to(dtype)
     return _pools[key][:count].view(shape)

@@ -55,7 +55,7 @@ def _run(cases: Sequence[Case], settings: Settings, verbose: bool) -> report.Rep
     torch.set_num_threads(settings.threads)
     sf.set_num_threads(settings.threads)
     hardware = machine.survey(settings)
-    runner = Runner(settings, hardware)
+    runner = Runner(settings)
     results: list[Result] = []
     with tqdm(cases, unit="case", leave=False, disable=None) as progress:
         for case in progress:

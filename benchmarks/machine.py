@@ -3,14 +3,14 @@
 import platform
 import re
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 
 from benchmarks.case import Call
 from benchmarks.settings import Settings
-from benchmarks.timing import Timer
+from benchmarks.timing import Timer, race
 
 DEFAULT_CACHE_BYTES = 32 << 20
 
@@ -20,14 +20,14 @@ class Machine:
     name: str
     # Bytes per second: read on a CPU; read plus written, by a copy, on a GPU.
     bandwidth: float
-    beyond_cache_bytes: int
 
 
 def survey(settings: Settings) -> Machine:
     name = torch.cuda.get_device_name() if settings.on_gpu else _processor_name()
-    return Machine(name, _bandwidth(settings), beyond_cache_bytes(settings))
+    return Machine(name, measure_bandwidth(settings))
 
 
+@cache
 def beyond_cache_bytes(settings: Settings) -> int:
     """The input size from which the cache is of little help. Tiny runs pretend it is small."""
     if settings.size == "tiny":
@@ -39,20 +39,32 @@ def beyond_cache_bytes(settings: Settings) -> int:
     return 4 * max(sizes, default=DEFAULT_CACHE_BYTES)
 
 
-def _bandwidth(settings: Settings) -> float:
+def measure_bandwidth(settings: Settings) -> float:
+    probe, moved = _best_probe(settings)
+    return moved / _seconds(probe, settings)
+
+
+@cache
+def _best_probe(settings: Settings) -> tuple[Call, int]:
+    """A call that runs at the memory's limit, and the bytes that it moves."""
     source = torch.ones(beyond_cache_bytes(settings), device=settings.device)
-    probes: list[Call]
     if settings.on_gpu:
-        moved, probes = 2 * source.nbytes, [partial(torch.empty_like(source).copy_, source)]
-    else:
-        # Which of these comes closest to the limit depends on the processor.
-        rows = source.view(-1, 4096)
-        dot, matvec = partial(torch.dot, *source.chunk(2)), partial(torch.mv, rows, rows[0])
-        moved, probes = source.nbytes, [source.sum, dot, matvec]
-    timers = [Timer(probe, settings.on_gpu) for probe in probes]
-    for timer in timers * settings.pick(tiny=1, quick=6, full=12):
-        timer.time_batch(0.002)
-    return moved / min(timer.seconds for timer in timers)
+        return partial(torch.empty_like(source).copy_, source), 2 * source.nbytes
+    # Which of these comes closest to the limit depends on the processor.
+    rows = source.view(-1, 4096)
+    probes: list[Call] = [
+        source.sum,
+        partial(torch.dot, *source.chunk(2)),
+        partial(torch.mv, rows, rows[0]),
+    ]
+    return min(probes, key=lambda probe: _seconds(probe, settings)), source.nbytes
+
+
+def _seconds(probe: Call, settings: Settings) -> float:
+    timer = Timer(probe, settings.on_gpu)
+    timer.first_result()
+    race([[timer]], settings)
+    return timer.seconds
 
 
 def _processor_name() -> str:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from benchmarks import check, memory
+from benchmarks import check, machine, memory
 from benchmarks.arrays import to_tensors
 from benchmarks.case import Case, Contender, Contest, Goal, Metric, Outputs
-from benchmarks.machine import Machine
 from benchmarks.optional import MissingPeerError
 from benchmarks.settings import Settings
 from benchmarks.timing import Timer, race
@@ -38,9 +37,8 @@ class WrongResultError(Exception):
 
 
 class Runner:
-    def __init__(self, settings: Settings, machine: Machine) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._machine = machine
         self._seen: set[tuple[Goal, str, str]] = set()
 
     def run(self, case: Case) -> Result | None:
@@ -70,9 +68,11 @@ class Runner:
         all_peers = {name: timer for group in peers.values() for name, timer in group.items()}
         result.seconds = {mode: timer.seconds for mode, timer in ours.items()}
         result.peer_seconds = {name: timer.seconds for name, timer in all_peers.items()}
-        if contest.bytes_read >= self._machine.beyond_cache_bytes:
+        if contest.bytes_read >= machine.beyond_cache_bytes(self._settings):
+            # Measured anew, since a virtual machine's changes when the host moves its cores.
+            bandwidth = machine.measure_bandwidth(self._settings)
             for mode, seconds in result.seconds.items():
-                result.bandwidth_share[mode] = moved / seconds / self._machine.bandwidth
+                result.bandwidth_share[mode] = moved / seconds / bandwidth
         if contest.memory_unit:
             for name, timer in (ours | all_peers).items():
                 result.peak_bytes[name] = memory.peak_bytes(timer.call, self._settings.on_gpu)

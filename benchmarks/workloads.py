@@ -85,7 +85,7 @@ def cpu_graphs(settings: Settings) -> list[GraphSource]:
 
 def on_cpu(settings: Settings, cost: float = 1) -> Iterator[Workload]:
     """`cost` is the peers' time per element, relative to a segment reduction's."""
-    max_elements = settings.pick(tiny=10**6, quick=32 * 10**6, full=160 * 10**6) / cost
+    max_elements = settings.pick(tiny=10**6, quick=67 * 10**6, full=160 * 10**6) / cost
     other_forms = cycle(OTHER_FORMS)
     for graph in cpu_graphs(settings):
         max_width = max_elements / graph.num_edges
@@ -94,7 +94,7 @@ def on_cpu(settings: Settings, cost: float = 1) -> Iterator[Workload]:
             if width <= max_width:
                 # The peers' backward passes cost several times their forward ones. In bfloat16
                 # ties are common, and each library sends their gradient somewhere else.
-                with_backward = dtype == float32 and width <= max_width / 2.4
+                with_backward = dtype == float32 and width <= max_width / 4
                 yield Workload(graph, width, dtype, with_backward)
 
 

@@ -12,7 +12,6 @@ import torch
 
 from benchmarks import suites
 from benchmarks.case import TORCH, Case, Contender, Contest, Goal, Metric
-from benchmarks.machine import Machine
 from benchmarks.runner import Result, Runner, Score
 from benchmarks.settings import Settings
 from benchmarks.summary import summarise
@@ -30,7 +29,7 @@ def run_benchmark(out, *arguments):
 
 @pytest.fixture
 def runner():
-    return Runner(TINY, Machine("test", bandwidth=1e10, beyond_cache_bytes=1))
+    return Runner(TINY)
 
 
 def test_a_tiny_run_writes_a_table_json_and_a_chart(tmp_path):
@@ -62,6 +61,7 @@ def test_a_cuda_run_without_a_gpu_says_so(tmp_path):
     assert "no GPU" in run_benchmark(tmp_path, "--device", "cuda")
 
 
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support")
 @pytest.mark.parametrize("suite", SUITES)
 def test_the_cuda_cases_hold_together_on_the_cpu(runner, suite):
     cuda_cases = getattr(pkgutil.resolve_name(f"benchmarks.suites.{suite}"), "cuda_cases", None)
