@@ -1,0 +1,85 @@
+#include "segfold/axis.h"
+
+#include <algorithm>
+
+#include "support/fixture.h"
+#include "support/reduce_cases.h"
+#include "support/reference.h"
+
+namespace segfold::test {
+namespace {
+
+SEGFOLD_SUITE_ON_EVERY_BACKEND(AxisReduce);
+
+using Axes = std::optional<std::vector<int64_t>>;
+
+// Moves the reduced axes to the end, where they make one group.
+PlainReduced expected(const TensorView& x, const Axes& axes, const ReduceOptions& options,
+                      bool keep_dims) {
+  const auto is_reduced = [&](int axis) {
+    return !axes ||
+           std::ranges::count(*axes, axis) + std::ranges::count(*axes, axis - x.rank()) > 0;
+  };
+  TensorView moved{x.data, x.dtype, x.device, {}, {}};
+  for (const bool reduced : {false, true}) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      if (is_reduced(axis) != reduced) continue;
+      moved.shape.push_back(x.shape[axis]);
+      moved.strides.push_back(x.strides[axis]);
+    }
+  }
+  Dims shape;
+  int64_t length = 1;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (is_reduced(axis)) length *= x.shape[axis];
+    if (!is_reduced(axis) || keep_dims) shape.push_back(is_reduced(axis) ? 1 : x.shape[axis]);
+  }
+  PlainReduced result = reference::reduce(reference::reshaped(moved, {product(shape), length}),
+                                          {1, Plain(kInt64, {}), 1}, options);
+  result.values.shape = shape;
+  if (result.arg) result.arg->shape = shape;
+  return result;
+}
+
+void check(const TensorView& x, const Axes& axes, const ReduceOptions& options, bool keep_dims) {
+  SEGFOLD_TRACE(x);
+  EXPECT_TRUE(
+      matches(run([&](const Context& c) { return axis_reduce(x, axes, options, keep_dims, c); }),
+              expected(x, axes, options, keep_dims)))
+      << "axes " << testing::PrintToString(axes);
+}
+
+TEST_P(AxisReduce, MatchesAPlainLoopForAnyDtypeReductionAndAxes) {
+  for (const ReduceCase& with : reduce_cases(random, 6)) {
+    SCOPED_TRACE(describe(with));
+    const Tensor x = random.values(with.dtype, some_shape(some_batch()), with.draw);
+    Axes axes = std::vector<int64_t>(with.options.return_arg ? 1 : random.between(0, x.rank() + 1));
+    for (int64_t& axis : *axes) axis = random.between(-x.rank(), x.rank() - 1);
+    if (!with.options.return_arg && random.one_in(6)) axes.reset();
+    check(x, axes, with.options, random.one_in(2));
+    if (HasFailure()) return;
+  }
+}
+
+TEST_P(AxisReduce, TakesEverySubsetOfTheAxesOfALargeArray) {
+  const Dims shape = {5, large() / 2000, 3, 37};
+  for (int subset = 0; subset < 16; ++subset) {
+    std::vector<int64_t> axes;
+    for (int axis = 0; axis < 4; ++axis) {
+      if ((subset >> axis & 1) != 0) axes.push_back(axis);
+    }
+    const Tensor x = random.values(kFloat32, shape);
+    check(x, axes, {kSum}, false);
+    check(x, axes, {.reduce = kMax, .return_arg = axes.size() == 1}, true);
+  }
+}
+
+TEST_P(AxisReduce, TakesScalarsAndEmptyAxes) {
+  check(array(kFloat32, Dims{}, {3}), {}, {kMean}, false);
+  check(array(kFloat32, {2, 0, 3}, {}), {{1}}, {kMax, -7, true}, false);
+  check(array(kFloat32, {2, 0, 3}, {}), {{2}}, {kProd}, true);
+  check(array(kInt8, {0, 4}, {}), {}, {kProd}, true);
+}
+
+}  // namespace
+}  // namespace segfold::test

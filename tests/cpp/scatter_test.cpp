@@ -1,0 +1,105 @@
+#include "segfold/scatter.h"
+
+#include <algorithm>
+
+#include "support/fixture.h"
+#include "support/reduce_cases.h"
+#include "support/reference.h"
+
+namespace segfold::test {
+namespace {
+
+SEGFOLD_SUITE_ON_EVERY_BACKEND(Scatter);
+
+// 1-D half of the time. Else its axes match those of `shape` or have length 1, or are left off.
+Dims some_index_shape(Random& random, const Dims& shape, int axis) {
+  if (random.one_in(2)) return {shape[axis]};
+  Dims sizes(shape.begin(), shape.begin() + random.between(axis + 1, shape.size()));
+  for (int64_t& size : sizes) size = random.one_in(3) ? 1 : size;
+  return sizes.size() > 1 && random.one_in(10) ? sizes : sizes.with(axis, shape[axis]);
+}
+
+reference::Groups groups_of(const TensorView& index, const ScatterAxis& along, int rank) {
+  const auto axis = static_cast<int>((along.dim + rank) % rank);
+  Plain labels = index;
+  for (int before = 0; index.rank() == 1 && before < axis; ++before) {
+    labels.shape = labels.shape.inserting(0, 1);
+  }
+  const Scalar most = labels.values.empty() ? -1 : *std::ranges::max_element(labels.values);
+  return {axis, labels, along.dim_size.value_or(static_cast<int64_t>(most) + 1)};
+}
+
+struct Scattering {
+  Scattering(Random& random, const Dims& shape, int axis) {
+    const int64_t bound = random.between(1, random.pick<int64_t>({3, shape[axis] + 3}));
+    index = random.index(some_index_shape(random, shape, axis), bound);
+    along.dim = random.one_in(2) ? axis : axis - shape.size();
+    if (random.one_in(2)) along.dim_size = bound;
+  }
+
+  Tensor index;
+  ScatterAxis along;
+};
+
+void check(Random& random, const ReduceCase& with, const Tensor& src, const Tensor& index,
+           const ScatterAxis& along) {
+  const reference::Groups groups = groups_of(index, along, src.rank());
+  const auto initial = maybe_initial(random, with, src.shape.with(groups.axis, groups.count));
+  SCOPED_TRACE(describe(with));
+  SEGFOLD_TRACE(src);
+  SEGFOLD_TRACE(index);
+  EXPECT_TRUE(matches(run([&](const Context& c) {
+                        return scatter_reduce(src, index, with.options, along, initial, c);
+                      }),
+                      reference::reduce(src, groups, with.options, initial)))
+      << "dim " << along.dim << (initial ? ", with initial" : "");
+}
+
+TEST_P(Scatter, ReduceMatchesAPlainLoopForAnyDtypeReductionAndIndex) {
+  for (const ReduceCase& with : reduce_cases(random, 5)) {
+    const Dims batch = some_batch();
+    const Tensor src = random.values(with.dtype, some_shape(batch), with.draw);
+    const Scattering by(random, src.shape, batch.size());
+    check(random, with, src, by.index, by.along);
+    if (HasFailure()) return;
+  }
+}
+
+TEST_P(Scatter, ReducesManyElementsIntoFewOrManyGroups) {
+  for (const ReduceCase& with : reduce_cases(random, 1)) {
+    const int64_t width = random.one_in(2) ? 1 : random.width();
+    const int64_t rows = random.between(large() / 8, large() / 2) / width + 1;
+    const int64_t groups = random.pick<int64_t>({1, 7, rows / 20 + 1, rows});
+    check(random, with, random.values(with.dtype, {rows, width}, with.draw),
+          random.index({rows}, groups), {0, groups});
+    if (HasFailure()) return;
+  }
+}
+
+TEST_P(Scatter, ALongFloat32SumDoesNotDrift) {
+  const int64_t rows = 5 * large();
+  const Tensor src = array(kFloat32, Numbers(rows, 0.1));
+  const Tensor index = array(kInt32, Numbers(rows, 1));
+  const Reduced sums =
+      run([&](const Context& c) { return scatter_reduce(src, index, {}, {}, {}, c); });
+  EXPECT_TRUE(matches(sums.values, Plain(kFloat32, {2}, {0, 0.1L * rows}).roughly()));
+}
+
+TEST_P(Scatter, SoftmaxMatchesAPlainLoop) {
+  for (int round = 0; round < 150 && !HasFailure(); ++round) {
+    const Dims batch = some_batch();
+    const Draw draw = random.pick({Draw::kSpread, Draw::kSpecial});
+    const Tensor src = random.values(random.pick(kFloatingDtypes), some_shape(batch), draw);
+    const Scattering by(random, src.shape, batch.size());
+    const bool log = round % 2 == 1;
+    SEGFOLD_TRACE(src);
+    SEGFOLD_TRACE(by.index);
+    EXPECT_TRUE(matches(
+        run([&](const Context& c) { return scatter_softmax(src, by.index, by.along, log, c); }),
+        reference::softmax(src, groups_of(by.index, by.along, src.rank()), log)))
+        << "dim " << by.along.dim << ", log " << log;
+  }
+}
+
+}  // namespace
+}  // namespace segfold::test

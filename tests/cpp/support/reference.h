@@ -1,0 +1,39 @@
+// The operators as plain loops over long doubles. Arrays line up from their first axis.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "support/plain.h"
+
+namespace segfold::test::reference {
+
+Plain broadcast(const Plain& array, const Dims& shape);
+Plain reshaped(Plain array, const Dims& shape);
+// `a + b` and `a * b`, with `a`'s dtype and shape.
+Plain plus(Plain a, const Plain& b);
+Plain times(Plain a, const Plain& b);
+// `values * weights`, rounded to the dtype of their arithmetic.
+Plain weighted(Plain values, const Plain& weights);
+// `src[index]`.
+Plain take(const Plain& src, const Plain& index);
+
+// Assigns each element along `axis` to one of `count` groups, or to none by a label of -1.
+struct Groups {
+  int axis;
+  Plain labels;
+  int64_t count;
+};
+
+Groups segments(const Plain& indptr, int64_t elements);
+
+PlainReduced reduce(const Plain& src, const Groups& groups, const ReduceOptions& options = {},
+                    const std::optional<TensorView>& initial = {});
+// An element of no group gets 0, or -inf with `log`.
+Plain softmax(const Plain& src, const Groups& groups, bool log = false);
+// Gives each element its group's value, or 0.
+Plain spread(const Plain& per_group, const Groups& groups);
+// The sum of `a * b` over the last axis.
+Plain dot(const Plain& a, const Plain& b);
+
+}  // namespace segfold::test::reference
