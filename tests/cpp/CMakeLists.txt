@@ -1,7 +1,35 @@
+option(SEGFOLD_SIMULATOR "Also run the tests on the CUDA kernels, in a simulator of the GPU" ON)
+
 find_package(GTest REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
-add_executable(segfold_tests ${sources})
+# Only the references and generators are worth the optimiser's time.
+file(GLOB support CONFIGURE_DEPENDS support/*.cpp)
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+set_source_files_properties(${support} PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(${tests} PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(segfold_tests ${support} ${tests})
 target_include_directories(segfold_tests PRIVATE .)
-target_link_libraries(segfold_tests PRIVATE segfold_objects GTest::gmock GTest::gtest_main)
-add_test(NAME all COMMAND segfold_tests)
+target_link_libraries(segfold_tests PRIVATE segfold_objects GTest::gtest_main)
+
+# Tests use more threads than a small machine has cores, so idle ones must not spin.
+function(add_test_group name filter)
+  add_test(NAME ${name} COMMAND segfold_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive
+    SKIP_REGULAR_EXPRESSION " 0 tests from 0 test suites")
+endfunction()
+
+if(SEGFOLD_SIMULATOR)
+  add_subdirectory(simulator)
+  target_link_libraries(segfold_tests PRIVATE segfold_simulator)
+  set_source_files_properties(support/fixture.cpp PROPERTIES
+    COMPILE_DEFINITIONS SEGFOLD_WITH_SIMULATOR)
+  add_test_group(simulator "*/simulator:Simulator.*")
+endif()
+
+set(all_but_backends "-*/simulator:Simulator.*")
+foreach(set IN LISTS SEGFOLD_INSTRUCTION_SETS)
+  add_test_group(${set} "*/${set}")
+  string(APPEND all_but_backends ":*/${set}")
+endforeach()
+add_test_group(common ${all_but_backends})
