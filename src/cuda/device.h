@@ -150,9 +150,42 @@ SEGFOLD_DEVICE Vector<T, kCount> load_vector(const T* address) {
   return *reinterpret_cast<const Vector<T, kCount>*>(address);
 }
 
+// Zeros if not `wanted`, and then `address` may be anything; else it is in global memory. Unlike an
+// `if`, this never becomes a branch, so that a row of such loads is in flight together.
+template <int kCount, class T>
+SEGFOLD_DEVICE Vector<T, kCount> load_vector_if(bool wanted, const T* address) {
+  constexpr size_t kBytes = sizeof(Vector<T, kCount>);
+  uint32_t words[4] = {};
+#define SEGFOLD_LOAD_IF(instruction)                                             \
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p " instruction ", [%4];}" \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])  \
+               : "l"(address), "r"(int{wanted}))
+  if constexpr (kBytes == 1) SEGFOLD_LOAD_IF("ld.global.u8 %0");
+  if constexpr (kBytes == 2) SEGFOLD_LOAD_IF("ld.global.u16 %0");
+  if constexpr (kBytes == 4) SEGFOLD_LOAD_IF("ld.global.b32 %0");
+  if constexpr (kBytes == 8) SEGFOLD_LOAD_IF("ld.global.v2.b32 {%0, %1}");
+  if constexpr (kBytes == 16) SEGFOLD_LOAD_IF("ld.global.v4.b32 {%0, %1, %2, %3}");
+#undef SEGFOLD_LOAD_IF
+  Vector<T, kCount> vector;
+  memcpy(&vector, words, kBytes);
+  return vector;
+}
+
 template <class T, int kCount>
 SEGFOLD_DEVICE void store_vector(T* address, const Vector<T, kCount>& vector) {
-  *reinterpret_cast<Vector<T, kCount>*>(address) = vector;
+  // Left to itself, the compiler often splits a wide store.
+  uint32_t words[4] = {};
+  memcpy(words, &vector, sizeof(vector));
+  if constexpr (sizeof(vector) == 16) {
+    asm volatile("st.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(words[0]), "r"(words[1]),
+                 "r"(words[2]), "r"(words[3])
+                 : "memory");
+  } else if constexpr (sizeof(vector) == 8 && kCount > 1) {
+    asm volatile("st.v2.b32 [%0], {%1, %2};" ::"l"(address), "r"(words[0]), "r"(words[1])
+                 : "memory");
+  } else {
+    *reinterpret_cast<Vector<T, kCount>*>(address) = vector;
+  }
 }
 
 // The host's side. Work is queued on the execution's stream. A failure of the CUDA runtime is a

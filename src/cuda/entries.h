@@ -21,12 +21,16 @@ inline int64_t even_stride(const TensorView& array) {
   return stride;
 }
 
+SEGFOLD_DEVICE int64_t index_at(const void* data, Dtype dtype, int64_t offset) {
+  return dtype == Dtype::kInt64 ? static_cast<const int64_t*>(data)[offset]
+                                : static_cast<const int32_t*>(data)[offset];
+}
+
 // `stride` is the array's `even_stride`.
 SEGFOLD_DEVICE int64_t entry_at(const TensorView& array, int64_t stride, int64_t position) {
   const int64_t offset =
       stride != 0 ? position * stride : offset_at(array.shape, array.strides, position);
-  return array.dtype == Dtype::kInt64 ? static_cast<const int64_t*>(array.data)[offset]
-                                      : static_cast<const int32_t*>(array.data)[offset];
+  return index_at(array.data, array.dtype, offset);
 }
 
 }  // namespace segfold::cuda

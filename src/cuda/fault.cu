@@ -83,7 +83,7 @@ struct Check {
 // launch.
 struct RunChecks {
   static constexpr int kThreads = kBlockThreads;
-  static constexpr int kMostChecks = 2;
+  static constexpr int kMostChecks = 3;
   static constexpr int kPerThread = 4;
 
   Check checks[kMostChecks];

@@ -127,6 +127,11 @@ Vector<T, kCount> load_vector(const T* address) {
   return *reinterpret_cast<const Vector<T, kCount>*>(address);
 }
 
+template <int kCount, class T>
+Vector<T, kCount> load_vector_if(bool wanted, const T* address) {
+  return wanted ? load_vector<kCount>(address) : Vector<T, kCount>{};
+}
+
 template <class T, int kCount>
 void store_vector(T* address, const Vector<T, kCount>& vector) {
   require_aligned(address, sizeof(vector));

@@ -1,0 +1,221 @@
+// What the reducing kernels share: their reducers, and the way from a state to the results.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "cuda/fault.h"
+#include "cuda/values.h"
+#include "engine/jobs.h"
+
+namespace segfold::cuda {
+
+// A minimum is the maximum of mirrored values (see `Order`), which halves their kernels.
+template <class Reducer>
+using Mirrored = std::conditional_t<
+    std::is_same_v<Reducer, Extreme<false>>, Extreme<true>,
+    std::conditional_t<std::is_same_v<Reducer, ArgExtreme<false>>, ArgExtreme<true>, Reducer>>;
+
+// Calls `body(reducer)` with the job's reducer.
+template <class Lane, class Body>
+void visit_mirrored(const ReduceJob& job, Body&& body) {
+  visit_reducer<Lane>(job.finish.reduction, job.arg.present,
+                      [&]<class Reducer>(Reducer) { body(Mirrored<Reducer>{}); });
+}
+
+// Whether a reducer in float lanes has kernels tuned to particular layouts.
+template <class Reducer>
+inline constexpr bool kIsCommon = !std::is_same_v<Reducer, Prod>;
+
+// Maps values to the lanes that a `Mirrored` reducer takes, and back.
+template <class Reducer, class Lane>
+class Order {
+ public:
+  SEGFOLD_DEVICE explicit Order(const ReduceJob& job) {
+    const Reduction reduction = job.finish.reduction;
+    if (reduction == Reduction::kMin) mask_ = std::is_integral_v<Lane> ? ~Bits{0} : kSign;
+    const Dtype dtype = job.src.rows.dtype;
+    if (std::is_integral_v<Lane> && dtype == Dtype::kUInt64 && flips_sign(dtype, reduction)) {
+      mask_ ^= kSign;
+    }
+  }
+
+  SEGFOLD_DEVICE Lane operator()(Lane x) const {
+    return kMatters ? bits_as<Lane>(bits_as<Bits>(x) ^ mask_) : x;
+  }
+
+ private:
+  using Bits = std::conditional_t<sizeof(Lane) == 4, uint32_t, uint64_t>;
+  static constexpr Bits kSign = Bits{1} << (sizeof(Bits) * 8 - 1);
+  static constexpr bool kMatters = std::is_same_v<Reducer, Extreme<true>> ||
+                                   Reducer::kHasPosition || std::is_same_v<Reducer, IntegerMean>;
+
+  Bits mask_ = 0;
+};
+
+// The states of neighbouring columns. Positions count from an origin that the kernel picks.
+template <class Reducer, class Lane, int kColumns>
+struct States {
+  State<Lane, Reducer::kSlots> of[kColumns];
+
+  SEGFOLD_DEVICE void reset(Lane first) {
+    SEGFOLD_UNROLL
+    for (int c = 0; c < kColumns; ++c) of[c] = Reducer::identity(first);
+  }
+
+  SEGFOLD_DEVICE void add(int column, Lane x, Lane position) {
+    of[column] = Reducer::add(of[column], x, position);
+  }
+
+  SEGFOLD_DEVICE void merge(const States& other) {
+    SEGFOLD_UNROLL
+    for (int c = 0; c < kColumns; ++c) of[c] = Reducer::merge(of[c], other.of[c]);
+  }
+};
+
+// Merges into lane 0 the states of `lanes` threads, a power of two, that lie `stride` apart. All
+// threads of the block must call it.
+template <class StatesType>
+SEGFOLD_DEVICE void merge_lanes(StatesType& states, int lane, int lanes, int stride) {
+  auto& posted = shared<StatesType[kBlockThreads]>();
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    if (lane >= half && lane < 2 * half) posted[thread_id()] = states;
+    sync_block();
+    if (lane < half) states.merge(posted[thread_id() + half * stride]);
+  }
+}
+
+// Finishes the states of whole segments, and stores all their results.
+template <class Reducer, class Lane, int kColumns>
+class ResultWriter {
+ public:
+  SEGFOLD_DEVICE ResultWriter(const ReduceJob& job, int64_t batch, int64_t column)
+      : job_(job), batch_(batch), column_(column), out_start_(start(job.out)) {}
+
+  template <class Count>
+  SEGFOLD_DEVICE void write(int64_t segment, States<Reducer, Lane, kColumns> states, Count count,
+                            int64_t origin) const {
+    const Order<Reducer, Lane> order(job_);
+    Lane values[1][kColumns];
+    Lane seconds[kColumns] = {};
+    if (job_.initial) {
+      const int64_t offset = start(job_.initial) + segment * job_.initial.row_stride;
+      load_values(
+          job_.initial, 1, [&](int) { return offset; }, values);
+      States<Reducer, Lane, kColumns> first;
+      first.reset(-1);
+      SEGFOLD_UNROLL
+      for (int c = 0; c < kColumns; ++c) first.add(c, order(values[0][c]), -1);
+      first.merge(states);
+      states = first;
+    } else if (count == 0) {
+      SEGFOLD_UNROLL
+      for (Lane& value : values[0]) value = job_.fill.as_lane<Lane>(false);
+    }
+    if (count != 0) {
+      SEGFOLD_UNROLL
+      for (int c = 0; c < kColumns; ++c) {
+        const auto result = Reducer::finish(states.of[c], static_cast<Lane>(count), job_.finish);
+        values[0][c] = order(result.slot[0]);
+        seconds[c] = result.slot[Reducer::kSlots > 1 ? 1 : 0];
+      }
+    }
+    const int64_t offset = out_start_ + segment * job_.out.row_stride;
+    store_values(job_.out, offset, values[0]);
+    if constexpr (std::is_same_v<Reducer, LogSumExp>) {
+      if (job_.second) store_values(job_.second, offset, seconds);
+    }
+    if constexpr (Reducer::kHasPosition) write_arg(segment, seconds, count == 0, origin);
+  }
+
+ private:
+  SEGFOLD_DEVICE int64_t start(const Rows& rows) const {
+    return start_of(rows, job_.frame, batch_) + column_ * rows.column_stride;
+  }
+
+  SEGFOLD_DEVICE void write_arg(int64_t segment, const Lane (&positions)[kColumns], bool empty,
+                                int64_t origin) const {
+    using Whole = std::conditional_t<sizeof(Lane) == 4, int32_t, int64_t>;
+    int64_t args[kColumns];
+    if (job_.arg_names) {
+      const IndexList names(job_.arg_names, job_.frame, batch_);
+      SEGFOLD_UNROLL
+      for (int c = 0; c < kColumns; ++c) {
+        const auto position = static_cast<Whole>(positions[c]);
+        args[c] = empty || position < 0 ? job_.no_arg : names[origin + position];
+      }
+    } else {
+      if (!job_.segments.indptr) origin -= segment * job_.segments.length;
+      SEGFOLD_UNROLL
+      for (int c = 0; c < kColumns; ++c) {
+        const auto position = static_cast<Whole>(positions[c]);
+        args[c] = empty || position < 0 ? job_.no_arg : origin + position;
+      }
+    }
+    store_as(static_cast<int64_t*>(job_.arg.data) + start(job_.arg) + segment * job_.arg.row_stride,
+             args);
+  }
+
+  const ReduceJob& job_;
+  int64_t batch_;
+  int64_t column_;
+  int64_t out_start_;
+};
+
+// Whether a `ResultWriter` can take `kVectorColumns` at once.
+inline bool results_take_vectors(const ReduceJob& job) {
+  const auto fits = [](const Rows& rows) { return takes_vectors(rows, kVectorColumns); };
+  return job.frame.width % kVectorColumns == 0 && fits(job.out) && fits(job.second) &&
+         fits(job.arg) && fits(job.initial);
+}
+
+// The states of segments that several blocks share: rows of `frame.width` states in `Wide` lanes,
+// with positions that count from element 0.
+struct Partials {
+  void* states = nullptr;
+  // With `owned`, each batch's merge path is cut into this many tiles of `steps` steps. Tile `t`,
+  // of `total` in all batches, leaves in row `t` the state of a segment that it continues, and in
+  // row `total + t` that of segment `owned[t]`, which it begins but does not end (-1 if there is
+  // none). Without `owned`, each segment of each batch has this many consecutive rows.
+  int64_t parts = 0;
+  int64_t steps = 0;
+  int64_t total = 0;
+  int64_t* owned = nullptr;
+
+  template <class Reducer, class Lane>
+  void allocate(Execution& execution, int64_t rows, int64_t width) {
+    states = execution.scratch<State<Wide<Lane>, Reducer::kSlots>>(rows * width);
+  }
+
+  template <class Reducer, class Lane, int kColumns>
+  SEGFOLD_DEVICE void store(int64_t offset, const States<Reducer, Lane, kColumns>& narrow,
+                            int64_t origin) const {
+    SEGFOLD_UNROLL
+    for (int c = 0; c < kColumns; ++c) {
+      State<Wide<Lane>, Reducer::kSlots> wide;
+      SEGFOLD_UNROLL
+      for (int slot = 0; slot < Reducer::kSlots; ++slot) wide.slot[slot] = narrow.of[c].slot[slot];
+      if constexpr (Reducer::kHasPosition) wide.slot[1] += static_cast<Wide<Lane>>(origin);
+      static_cast<decltype(wide)*>(states)[offset + c] = wide;
+    }
+  }
+};
+
+// Merges each shared segment's states in a fixed order, and writes its results.
+void merge_partials(Execution& execution, const ReduceJob& job, const Partials& partials);
+
+// For segments of one length, without an index or weights.
+void reduce_uniform(Execution& execution, const ReduceJob& job);
+// For any job without a walk.
+void reduce_ragged(Execution& execution, const ReduceJob& job);
+// The same for common reducers and layouts in float lanes; returns false for other jobs.
+bool try_reduce_ragged_floats(Execution& execution, const ReduceJob& job);
+
+// Calls `body(Lane{})`. All integers are reduced in 64 bits, which keeps their kernels few.
+template <class Body>
+void visit_gpu_lane(Dtype dtype, Body&& body) {
+  visit_among<float, double, int64_t>(is_floating(dtype) ? working_dtype(dtype) : Dtype::kInt64,
+                                      body);
+}
+
+}  // namespace segfold::cuda

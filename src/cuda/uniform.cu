@@ -1,0 +1,235 @@
+// The reduction of segments of one length, as along an axis. It needs no search: each result has a
+// fixed number of threads in a block, and of blocks.
+#include <cstdlib>
+
+#include "cuda/reduction.h"
+
+namespace segfold::cuda {
+namespace {
+
+// Where the items lie. An item is what one load takes along the walk: an element, or a vector.
+struct Walk {
+  int rank = 0;
+  Divisor sizes[kMaxRank];
+  int64_t strides[kMaxRank] = {};
+
+  Walk(const ReduceJob& job, int item_elements) {
+    const bool plain = job.walk_shape.empty();
+    rank = plain ? 1 : job.walk_shape.size();
+    for (int axis = 0; axis < rank; ++axis) {
+      const int elements = axis == rank - 1 ? item_elements : 1;
+      strides[axis] = (plain ? job.src.rows.row_stride : job.walk_strides[axis]) * elements;
+      if (axis > 0) sizes[axis] = Divisor(std::max<int64_t>(job.walk_shape[axis] / elements, 1));
+    }
+  }
+
+  // `offset_at` for the items `first`, `first + step`, ..., without its divisions.
+  template <int kCount>
+  SEGFOLD_DEVICE void locate(int64_t start, int64_t first, int step,
+                             int64_t (&offsets)[kCount]) const {
+    if (rank == 1) {
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        offsets[i] = start + first * strides[0] + i * (step * strides[0]);
+      }
+      return;
+    }
+    SEGFOLD_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      int64_t rest = first + int64_t{i} * step;
+      offsets[i] = start;
+      SEGFOLD_NO_UNROLL
+      for (int axis = rank - 1; axis > 0; --axis) {
+        const auto [outer, inner] = sizes[axis].divide(rest);
+        offsets[i] += inner * strides[axis];
+        rest = outer;
+      }
+      offsets[i] += rest * strides[0];
+    }
+  }
+};
+
+// A cell is one unit of columns of one segment of one batch. Consecutive threads take `side` cells,
+// then the next of `lanes` items of those, and then further cells.
+struct Layout {
+  Divisor units;
+  Divisor segments;
+  Divisor parts;
+  int64_t cells = 0;
+  // In a segment, and in one block's part of it.
+  int64_t items = 0;
+  int part_items = 0;
+  int side = 1;
+  int lanes = 1;
+  int cells_per_block = 0;
+
+  int64_t blocks_per_part() const { return divide_up(cells, cells_per_block); }
+};
+
+Layout lay_out(const ReduceJob& job, const Walk& walk, int columns, int item_elements) {
+  constexpr int64_t kFewItems = tuned(8, 2);
+  constexpr int64_t kManyItems = tuned(64, 6);
+  static_assert(kManyItems * kVectorColumns <= kLongestChain);
+  const int64_t units = job.frame.width / columns;
+  Layout layout{Divisor(units), Divisor(job.segments.count)};
+  layout.cells = product(job.frame.batch) * job.segments.count * units;
+  layout.items = job.segments.length / item_elements;
+
+  const bool flat_inner = walk.rank > 1 && walk.sizes[walk.rank - 1].value() == 1;
+  const int64_t item_gap = std::abs(walk.strides[walk.rank - (flat_inner ? 2 : 1)]);
+  if (std::abs(job.src.rows.column_stride) * columns < item_gap) {
+    layout.side = static_cast<int>(units <= kWarpSize ? units : kWarpSize);
+  }
+  const auto needs_more_lanes = [&] {
+    const int64_t each = layout.items / layout.lanes;
+    const bool idle = layout.cells * layout.lanes < kEnoughBlocks * kBlockThreads;
+    const bool scattered = layout.side * layout.lanes < kWarpSize / 2;
+    return each > kManyItems || (each >= 2 * kFewItems && (idle || scattered));
+  };
+  while (2 * layout.lanes * layout.side <= kBlockThreads && needs_more_lanes()) layout.lanes *= 2;
+  layout.cells_per_block = kBlockThreads / (layout.lanes * layout.side) * layout.side;
+
+  const int64_t each = divide_up(layout.items, layout.lanes);
+  const int64_t to_fill =
+      std::min(kEnoughBlocks / layout.blocks_per_part(), each / (2 * kFewItems));
+  const int64_t parts = std::max({divide_up(each, kManyItems), to_fill, int64_t{1}});
+  const int64_t each_in_part = round_up(std::max<int64_t>(divide_up(each, parts), 1), kFewItems);
+  layout.part_items = static_cast<int>(each_in_part * layout.lanes);
+  layout.parts = Divisor(std::max<int64_t>(divide_up(layout.items, layout.part_items), 1));
+  return layout;
+}
+
+// A load takes `kColumns` columns or `kItemElements` elements; one of the two is 1.
+template <class Reducer, class Lane, int kColumns, int kItemElements>
+struct ReduceUniform {
+  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kPerLoad = kColumns * kItemElements;
+  static constexpr int kAhead = tuned(sizeof(Lane) == 4 ? 8 : 4, 2);
+  static constexpr int kBlocksPerSm = sizeof(Lane) * Reducer::kSlots * kColumns > 16 ? 2
+                                      : kPerLoad > 1                                 ? 3
+                                                                                     : 4;
+
+  ReduceJob job;
+  FaultFlag fault;
+  Walk walk;
+  Layout layout;
+  Divisor blocks_per_part;
+  Partials partials;
+
+  SEGFOLD_DEVICE void operator()() const {
+    if (fault.raised()) return;
+    const auto [part, block] = blocks_per_part.divide(block_id());
+    const int row = thread_id() / layout.side;
+    const int lane = row & (layout.lanes - 1);
+    const int in_block =
+        (row >> trailing_zeros(layout.lanes)) * layout.side + thread_id() - row * layout.side;
+    const int64_t cell = block * layout.cells_per_block + in_block;
+    const bool active = in_block < layout.cells_per_block && cell < layout.cells;
+    const auto [line, unit] = layout.units.divide(cell);
+    const auto [batch, segment] = layout.segments.divide(line);
+    const int64_t column = unit * kColumns;
+    const int64_t skipped = part * layout.part_items;
+    const int64_t first_item = segment * layout.items + skipped;
+
+    States<Reducer, Lane, kColumns> states;
+    states.reset(static_cast<Lane>(lane * kItemElements));
+    if (active) {
+      const Rows& src = job.src.rows;
+      const auto items =
+          static_cast<int>(lesser_of<int64_t>(layout.items - skipped, layout.part_items));
+      fold(start_of(src, job.frame, batch) + column * src.column_stride, first_item, lane, items,
+           states);
+    }
+    // Spare threads pass as a lane that takes no part.
+    merge_lanes(states, active ? lane : layout.lanes, layout.lanes, layout.side);
+    if (!active || lane != 0) return;
+    const int64_t origin = first_item * kItemElements;
+    if (partials.states != nullptr) {
+      partials.store((line * partials.parts + part) * job.frame.width + column, states, origin);
+    } else {
+      ResultWriter<Reducer, Lane, kColumns>(job, batch, column)
+          .write(segment, states, job.segments.length, origin);
+    }
+  }
+
+  SEGFOLD_DEVICE void fold(int64_t start, int64_t first_item, int lane, int items,
+                           States<Reducer, Lane, kColumns>& states) const {
+    const Order<Reducer, Lane> order(job);
+    const int step = layout.lanes;
+    const auto gap = static_cast<Lane>(step * kItemElements);
+    int count = (items - lane + step - 1) >> trailing_zeros(step);
+    SEGFOLD_NO_UNROLL
+    for (int item = lane; count > 0; item += kAhead * step, count -= kAhead) {
+      int64_t offsets[kAhead];
+      walk.locate(start, first_item + item, step, offsets);
+      Lane values[kAhead][kPerLoad];
+      load_values(
+          job.src.rows, count, [&](int i) { return offsets[i]; }, values);
+      const auto position = static_cast<Lane>(item * kItemElements);
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kAhead; ++i) {
+        if (i >= count) continue;
+        SEGFOLD_UNROLL
+        for (int j = 0; j < kPerLoad; ++j) {
+          states.add(j % kColumns, order(values[i][j]),
+                     position + static_cast<Lane>(i) * gap + static_cast<Lane>(j / kColumns));
+        }
+      }
+    }
+  }
+};
+
+template <class Reducer, class Lane, int kColumns, int kItemElements>
+void reduce_with(Execution& execution, const ReduceJob& job) {
+  const Walk walk(job, kItemElements);
+  const Layout layout = lay_out(job, walk, kColumns, kItemElements);
+  Partials partials{.parts = layout.parts.value()};
+  if (partials.parts > 1) {
+    const int64_t lines = product(job.frame.batch) * job.segments.count;
+    partials.allocate<Reducer, Lane>(execution, lines * partials.parts, job.frame.width);
+  }
+  launch(
+      execution, layout.blocks_per_part() * partials.parts,
+      ReduceUniform<Reducer, Lane, kColumns, kItemElements>{
+          job, fault_flag(execution), walk, layout, Divisor(layout.blocks_per_part()), partials});
+  if (partials.parts > 1) merge_partials(execution, job, partials);
+}
+
+bool is_whole_vectors(int64_t elements) { return elements % kVectorColumns == 0; }
+
+// Whether all strides of the walk but the last `skipped` keep vectors aligned.
+bool walk_aligns(const ReduceJob& job, int skipped) {
+  const Dims strides = job.walk_shape.empty() ? Dims{job.src.rows.row_stride} : job.walk_strides;
+  return batches_align(job.src.rows, kVectorColumns) &&
+         std::all_of(strides.begin(), strides.end() - skipped, is_whole_vectors);
+}
+
+bool has_vectors_across(const ReduceJob& job) {
+  return job.src.rows.column_stride == 1 && walk_aligns(job, 0) && results_take_vectors(job);
+}
+
+bool has_vectors_along(const ReduceJob& job) {
+  const bool dense = job.walk_shape.empty()
+                         ? job.src.rows.row_stride == 1
+                         : job.walk_strides.back() == 1 && is_whole_vectors(job.walk_shape.back());
+  return dense && is_whole_vectors(job.segments.length) && walk_aligns(job, 1) &&
+         (job.frame.width == 1 || is_whole_vectors(job.src.rows.column_stride));
+}
+
+}  // namespace
+
+void reduce_uniform(Execution& execution, const ReduceJob& job) {
+  visit_gpu_lane(job.src.rows.dtype, [&]<class Lane>(Lane) {
+    visit_mirrored<Lane>(job, [&]<class Reducer>(Reducer) {
+      if constexpr (std::is_same_v<Lane, float> && kIsCommon<Reducer>) {
+        if (has_vectors_across(job))
+          return reduce_with<Reducer, Lane, kVectorColumns, 1>(execution, job);
+        if (has_vectors_along(job))
+          return reduce_with<Reducer, Lane, 1, kVectorColumns>(execution, job);
+      }
+      reduce_with<Reducer, Lane, 1, 1>(execution, job);
+    });
+  });
+}
+
+}  // namespace segfold::cuda
