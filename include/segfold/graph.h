@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "segfold/context.h"
 #include "segfold/reduction.h"
@@ -42,11 +43,13 @@ class Graph {
                 const Context& context = {}) const;
 
  private:
+  Graph(const std::vector<Tensor>& parts, int64_t num_sources);
+
   int64_t num_sources_;
   Tensor edge_index_;
-  // By target: each one's range of edges, and their sources and positions in `edge_index_`.
-  Tensor indptr_;
+  // By target: the edges' sources, each target's range of them, and their places in `edge_index_`.
   Tensor sources_;
+  Tensor indptr_;
   Tensor edges_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -21,6 +22,7 @@ enum class Kind : uint8_t {
   kInteger,   ///< int64_t
   kIntegers,  ///< std::vector<int64_t>; for inference, also a Spec
   kReal,      ///< double
+  kPair,      ///< std::array<double, 2>
   kScalar,    ///< Scalar
   kFlag,      ///< bool
   kText,      ///< std::string_view
@@ -30,7 +32,7 @@ constexpr bool is_array(Kind kind) { return kind <= Kind::kTable; }
 
 /// The value of one parameter; `std::monostate` is Python's None.
 using Argument = std::variant<std::monostate, bool, int64_t, double, Scalar, Size, std::string_view,
-                              std::vector<int64_t>, TensorView, Spec>;
+                              std::array<double, 2>, std::vector<int64_t>, TensorView, Spec>;
 
 struct Parameter {
   std::string_view name;

@@ -30,9 +30,8 @@ Tensor segment_softmax(const TensorView& src, const TensorView& indptr, bool log
 /// The running sum of `lengths` along the last axis, starting with 0.
 Tensor indptr_from_lengths(const TensorView& lengths, const Context& context = {});
 
-/// Each segment's number, repeated by its length. `size` defaults to the sum of the lengths.
-Tensor index_from_indptr(const TensorView& indptr, std::optional<int64_t> size = {},
-                         const Context& context = {});
+/// Each segment's number, repeated by its length.
+Tensor index_from_indptr(const TensorView& indptr, const Context& context = {});
 
 struct Grouped {
   Tensor indptr;

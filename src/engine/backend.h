@@ -14,6 +14,7 @@
 namespace segfold {
 
 class Execution;
+struct DistinctJob;
 struct KeptJob;
 struct TopkJob;
 struct UpdateJob;
@@ -59,6 +60,7 @@ struct Backend {
   void (*count_kept)(Execution&, const KeptJob&);
   // See `updates.h`.
   void (*update)(Execution&, const UpdateJob&);
+  void (*distinct)(Execution&, const DistinctJob&);
 };
 
 // Throws a ValueError if this build lacks the device.
@@ -89,8 +91,8 @@ class Execution {
     return static_cast<T*>(scratch(Dtype::kUInt8, {count, int64_t{sizeof(T)}}).data);
   }
 
-  // For the back end's own use: device memory that is not 0 once a check of this call has failed,
-  // and the device that was selected before the call.
+  // For the back end's own use: the state of this call's checks, and the device that was selected
+  // before the call.
   void* fault = nullptr;
   int previous_device = 0;
 

@@ -111,8 +111,8 @@ struct DotJob {
 };
 
 // Zeroes `out`, a packed array of `out_count` elements of any dtype, and then sets
-// out[positions[s, c], c] = values[s, c]. Positions are int64, at most `length`, and skipped if
-// equal to it. Should two in a column be the same, either value may land.
+// out[positions[s, c], c] = values[s, c]. Positions are int32 or int64, at most `length`, and
+// skipped if equal to it. Should two in a column be the same, either value may land.
 struct PlaceJob {
   Frame frame;
   int64_t rows = 0;

@@ -13,15 +13,6 @@ int64_t stride_along(const TensorView* array, int64_t axis) {
   return varies ? array->strides[at] : 0;
 }
 
-const void* end_of(const TensorView& array) {
-  int64_t highest = 0;
-  for (int axis = 0; axis < array.rank(); ++axis) {
-    if (array.shape[axis] == 0) return array.data;
-    highest += std::max<int64_t>(array.strides[axis], 0) * (array.shape[axis] - 1);
-  }
-  return static_cast<const std::byte*>(array.data) + (highest + 1) * size_of(array.dtype);
-}
-
 Dims common_shape(Plan::Arrays values, Plan::Arrays selectors) {
   Dims shape;
   for (const Plan::Arrays arrays : {values, selectors}) {
@@ -78,7 +69,7 @@ Plan::Plan(int row_axis, Arrays values, Arrays selectors) : row_axis_(row_axis) 
   if (best < 0) return;
   constexpr int64_t kShortestLine = 16;
   const bool long_lines = std::abs(stride_along(lead, row_axis)) == 1 &&
-                          shape[row_axis] >= kShortestLine && spread(batch_axes_[best]) > 1;
+                          lead->shape[row_axis] >= kShortestLine && spread(batch_axes_[best]) > 1;
   if (long_lines) return;
   column_axis_ = static_cast<int>(batch_axes_[best]);
   frame_.width = frame_.batch[best];
@@ -96,6 +87,15 @@ Rows Plan::rows(const TensorView& array) const {
             stride_along(&array, column_axis_)};
   for (int64_t& axis : rows.batch_strides) axis = stride_along(&array, axis);
   return rows;
+}
+
+const void* end_of(const TensorView& array) {
+  int64_t highest = 0;
+  for (int axis = 0; axis < array.rank(); ++axis) {
+    if (array.shape[axis] == 0) return array.data;
+    highest += std::max<int64_t>(array.strides[axis], 0) * (array.shape[axis] - 1);
+  }
+  return static_cast<const std::byte*>(array.data) + (highest + 1) * size_of(array.dtype);
 }
 
 Rows as_list(const TensorView& list) {

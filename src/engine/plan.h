@@ -36,6 +36,9 @@ class Plan {
   int column_axis_ = -1;
 };
 
+// The address after an array's highest element.
+const void* end_of(const TensorView& array);
+
 // A 1-D array as an index or `indptr` without a batch.
 Rows as_list(const TensorView& list);
 

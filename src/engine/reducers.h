@@ -127,8 +127,9 @@ struct ArgExtreme : ReducerDefaults {
   }
   template <class V>
   static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V position) {
-    const auto take = beats(x, state.slot[0]);
-    return {select(take, x, state.slot[0]), select(take, position, state.slot[1])};
+    // The value does not wait for the comparison, which would lengthen the chain between elements.
+    return {Extreme<kLargest>::best(state.slot[0], x),
+            select(beats(x, state.slot[0]), position, state.slot[1])};
   }
   template <class V>
   static SEGFOLD_INLINE State<V, 2> merge(State<V, 2> a, State<V, 2> b) {

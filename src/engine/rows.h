@@ -12,6 +12,9 @@ namespace segfold {
 // The offset of the element that comes `flat` places into a row-major walk of `shape`.
 SEGFOLD_INLINE int64_t offset_at(const Dims& shape, const Dims& strides, int64_t flat) {
   int64_t offset = 0;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // Each division is some 60 instructions.
+#endif
   for (int axis = shape.size() - 1; axis > 0; --axis) {
     offset += flat % shape[axis] * strides[axis];
     flat /= shape[axis];

@@ -76,7 +76,8 @@ class Call : public Arguments {
 // Whether an operator updates tables, and so has no results to allocate.
 bool works_in_place(const Signature& signature);
 
-// Takes a call through all its steps, for the typed C++ functions.
+// Takes a call through all its steps, for the typed C++ functions. Optional arrays at the end may
+// be left out.
 std::vector<Tensor> invoke(std::string_view name, const Context& context,
                            std::initializer_list<Argument> arguments);
 

@@ -1,6 +1,7 @@
 // What a shape rule works with.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -58,9 +59,11 @@ constexpr Size merged(Size a, Size b) {
   return a.is_known() || (!b.is_known() && !a.name().empty()) ? a : b;
 }
 
-// `shape` with another size on one axis, if the rank is known.
-inline MaybeShape resized(const MaybeShape& shape, int axis, Size size) {
-  return shape ? MaybeShape(shape->with(axis, size)) : std::nullopt;
+// `shape` with another size on one axis. If the axis is unknown, then so is every size.
+inline MaybeShape resized(MaybeShape shape, std::optional<int> axis, Size size) {
+  if (shape && axis) (*shape)[*axis] = size;
+  if (shape && !axis) std::fill(shape->begin(), shape->end(), Size::unknown());
+  return shape;
 }
 
 // Wraps an axis that the shape rule has accepted.

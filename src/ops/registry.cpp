@@ -56,6 +56,8 @@ std::optional<Argument> as_kind(Kind kind, const Argument& value) {
       if (whole != nullptr) return static_cast<Scalar>(*whole);
       if (real != nullptr) return static_cast<Scalar>(*real);
       return only_if(holds(Scalar{}));
+    case Kind::kPair:
+      return only_if(holds(std::array<double, 2>{}));
     case Kind::kFlag:
       return only_if(holds(bool{}));
     case Kind::kText:

@@ -19,6 +19,7 @@ extern constinit const Backend kBackend = {
     .topk = topk,
     .count_kept = count_kept,
     .update = update,
+    .distinct = distinct,
 };
 
 }  // namespace segfold::cpu::SEGFOLD_TARGET

@@ -1,0 +1,65 @@
+"""Fast, exact and repeatable operators for sparse machine learning, on NumPy, torch and CuPy.
+
+>>> import numpy as np
+>>> import segfold as sf
+>>> sf.segment_reduce(np.array([1.0, 2.0, 3.0, 4.0]), [0, 1, 4], "mean")
+array([1., 3.])
+"""
+
+import importlib
+from types import ModuleType
+
+from segfold._axis import axis_reduce
+from segfold._graph import Graph
+from segfold._optimizers import sparse_apply_adagrad, sparse_apply_adam, sparse_apply_ftrl
+from segfold._registry import Operator, Spec, infer, ops
+from segfold._runtime import get_num_threads, instruction_set, set_num_threads, synchronize
+from segfold._scatter import gather, gather_reduce, scatter_reduce, scatter_softmax
+from segfold._segment import (
+    group,
+    index_from_indptr,
+    indptr_from_lengths,
+    segment_expand,
+    segment_max_csr,
+    segment_reduce,
+    segment_softmax,
+)
+from segfold._topk import segment_topk, topk
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Graph",
+    "Operator",
+    "Spec",
+    "axis_reduce",
+    "gather",
+    "gather_reduce",
+    "get_num_threads",
+    "group",
+    "index_from_indptr",
+    "indptr_from_lengths",
+    "infer",
+    "instruction_set",
+    "ops",
+    "scatter_reduce",
+    "scatter_softmax",
+    "segment_expand",
+    "segment_max_csr",
+    "segment_reduce",
+    "segment_softmax",
+    "segment_topk",
+    "set_num_threads",
+    "sparse_apply_adagrad",
+    "sparse_apply_adam",
+    "sparse_apply_ftrl",
+    "synchronize",
+    "topk",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Loads the modules that need torch when they are first used."""
+    if name in ("nn", "optim", "torch_ops"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

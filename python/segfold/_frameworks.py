@@ -1,0 +1,73 @@
+"""Describes array libraries to the native module, which links to none of them."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from segfold import _native
+
+
+@dataclass(frozen=True)
+class Framework:
+    #: The exact types that need no conversion.
+    types: tuple[type, ...]
+    #: The library's dtype for each of `_native.DTYPES`.
+    dtypes: list[Any]
+    #: `empty(like, shape, dtype=...)`, or for NumPy `empty(shape, dtype)`.
+    empty: Callable[..., Any]
+    #: Exports an array. NumPy has none: its buffers are read directly, by `dtype_codes`.
+    to_dlpack: Callable[[Any], Any] | None = None
+    dtype_codes: dict[Any, int] = field(default_factory=dict)
+    #: A cheaper way to a new array's address than exporting it.
+    address: Callable[[Any], int] | None = None
+    threads: Callable[[], int] | None = None
+    #: The handle of a device's current CUDA stream.
+    stream: Callable[[int], int] | None = None
+
+    #: Whether calls must go through the library's dispatcher, to be traced or transformed.
+    is_watched: Callable[[], bool] | None = None
+    is_negated: Callable[[Any], bool] | None = None
+    is_grad_enabled: Callable[[], bool] | None = None
+    #: `record(name, arguments, pending)` runs a call that needs a gradient.
+    record: Callable[[str, tuple[Any, ...], _native.Pending], Any] | None = None
+    mark_written: Callable[[list[Any]], None] | None = None
+
+
+_NUMPY = Framework(types=(np.ndarray,), dtypes=[None] * len(_native.DTYPES), empty=np.empty)
+
+
+def learn_numpy_dtype(dtype: np.dtype[Any]) -> None:
+    """Lets the native module read a dtype. bfloat16 exists only once ml_dtypes is imported."""
+    code = _native.DTYPES.index(dtype.name)
+    _NUMPY.dtypes[code] = dtype
+    _NUMPY.dtype_codes[dtype] = code
+
+
+for _name in _native.DTYPES:
+    if _name != "bfloat16":
+        learn_numpy_dtype(np.dtype(_name))
+_native.add_framework(_NUMPY)
+
+
+@functools.cache
+def add_cupy() -> None:
+    import cupy
+
+    def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+        with like.device:
+            return cupy.empty(shape, dtype)
+
+    _native.add_framework(
+        Framework(
+            types=(cupy.ndarray,),
+            dtypes=_NUMPY.dtypes,
+            empty=empty,
+            # -1 asks for no synchronisation: the work goes on CuPy's own stream.
+            to_dlpack=lambda array: array.__dlpack__(stream=-1),
+            address=lambda array: array.data.ptr,
+            stream=lambda device: cupy.cuda.get_current_stream(device).ptr,
+        )
+    )

@@ -1,0 +1,79 @@
+"""Gradient rules of GAT's attention step. Per-edge arrays here are edges by heads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from segfold._dispatch import call
+from segfold.torch_ops.adjacency import Adjacency
+from segfold.torch_ops.groups import Segments
+from segfold.torch_ops.rules import Gradients, Saved, gradient_of
+from segfold.torch_ops.softmax_gradients import softmax_gradient
+
+
+@gradient_of("attend")
+def _attend(
+    outputs: Sequence[Tensor],
+    source_score: Tensor,
+    target_score: Tensor,
+    x: Tensor,
+    index: Tensor,
+    indptr: Tensor,
+    negative_slope: float,
+    edge_scale: Tensor | None,
+    edges: Tensor | None,
+    _num_sources: int | None,
+    *transposed: Tensor | None,
+) -> Saved:
+    def backward(
+        grads: Sequence[Tensor | None],
+        needs: Sequence[bool],
+        source_score: Tensor,
+        target_score: Tensor,
+        x: Tensor,
+        edge_scale: Tensor | None,
+        attention: Tensor,
+        *parts: Any,
+    ) -> Gradients:
+        grad, of_attention = grads
+        assert grad is not None
+        graph, rows = Adjacency(*parts).with_transpose(x.shape[0]), x.shape[0]
+        matrix = graph._replace(edges=None)
+        scale = None if edge_scale is None else graph.by_element(edge_scale)
+        of_x = of_scale = None
+        if needs[2]:
+            of_x = matrix.to_rows(grad, attention if scale is None else attention * scale, rows)
+        if not (needs[0] or needs[1] or needs[3]):
+            return None, None, of_x
+
+        slope = matrix.dot(x, grad, kept_axes=2)
+        if edge_scale is not None and needs[3]:
+            of_scale = graph.by_edge(slope * attention).to(edge_scale.dtype)
+        if scale is not None:
+            slope = slope * scale
+        # Only a second derivative sends a gradient to the attention itself.
+        if of_attention is not None:
+            slope = slope + of_attention
+        targets = Segments(matrix.indptr, attention.shape[0])
+        slope = softmax_gradient(targets, slope, attention, log=False)
+        slope = call(
+            "score_gradient", slope, source_score, target_score, *matrix[:2], negative_slope
+        )
+        by_source = (matrix.back_order, matrix.back_indptr, "sum", None, None, False, 1)
+        of_source = call("gather_reduce", slope, *by_source).to(source_score.dtype)
+        return of_source, targets.reduce(slope, "sum").to(target_score.dtype), of_x, of_scale
+
+    saved = (source_score, target_score, x, edge_scale, outputs[1], index, indptr, edges)
+    return backward, (*saved, *transposed)
+
+
+@gradient_of("score_gradient")
+def _score_gradient(_outputs: Any, _grad: Tensor, *arguments: Any) -> Saved:
+    """It is linear in `grad`, and constant in the scores wherever it is smooth."""
+    negative_slope = arguments[-1]
+
+    def backward(grads: Sequence[Tensor], _needs: Any, *arrays: Tensor) -> Gradients:
+        return [call("score_gradient", grads[0], *arrays, negative_slope)]
+
+    return backward, arguments[:-1]

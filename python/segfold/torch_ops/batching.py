@@ -1,0 +1,73 @@
+"""One `vmap` rule for every operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from segfold._dispatch import call
+from segfold._registry import OPERATORS
+
+#: These treat all axes after the grouped one alike, so a batch is one more axis at the end.
+_TRAILING_AXES_ARE_FREE = {
+    "aggregate",
+    "axis_reduce",
+    "gather",
+    "gather_reduce",
+    "graph_softmax",
+    "scatter_expand",
+    "scatter_reduce",
+    "scatter_softmax",
+    "segment_expand",
+    "segment_reduce",
+    "segment_softmax",
+    "topk",
+}
+
+
+def call_batched(
+    name: str, batch_size: int, in_dims: Sequence[Any], args: Sequence[Any]
+) -> tuple[tuple[Tensor, ...], tuple[int, ...]]:
+    """The results for a batch of calls, and the axis of each that holds the batch."""
+    parameters = OPERATORS[name].parameters
+    named = {parameter.name: value for parameter, value in zip(parameters, args, strict=True)}
+    # Gradients batch indices, such as an arg, although users' own calls do not.
+    dims = {p.name: dim for p, dim in zip(parameters, in_dims, strict=True) if isinstance(dim, int)}
+    values = [p.name for p in parameters if p.kind == "values" and named[p.name] is not None]
+
+    if name in _TRAILING_AXES_ARE_FREE and set(dims) <= set(values) and "weight" not in values:
+        for key in values:
+            array = named[key]
+            if key in dims:
+                named[key] = array.movedim(dims[key], -1)
+            else:
+                named[key] = array.unsqueeze(-1).expand(*array.shape, batch_size)
+        _pin_axes(name, named, rank=named[values[0]].ndim - 1)
+        results = _as_tuple(call(name, *named.values()))
+        return results, tuple(result.ndim - 1 for result in results)
+
+    def call_one(item: int) -> tuple[Tensor, ...]:
+        picked = (v.select(dims[k], item) if k in dims else v for k, v in named.items())
+        return _as_tuple(call(name, *picked))
+
+    results = tuple(map(torch.stack, zip(*map(call_one, range(batch_size)), strict=True)))
+    return results, (0,) * len(results)
+
+
+def _pin_axes(name: str, named: dict[str, Any], rank: int) -> None:
+    """Counts axes from the front, so that a new last axis does not move them."""
+
+    def pinned(axis: int) -> int:
+        if not -rank <= axis < rank:
+            raise ValueError(f"{name}: axis {axis} is out of range for {rank} axes")
+        return axis % rank
+
+    if "dim" in named:
+        named["dim"] = pinned(named["dim"])
+    if "axes" in named:
+        named["axes"] = [*map(pinned, range(rank) if named["axes"] is None else named["axes"])]
+
+
+def _as_tuple(result: Any) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)

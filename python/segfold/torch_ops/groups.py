@@ -1,0 +1,139 @@
+"""The groups of a reduction, behind one interface, so that each gradient is written once."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from segfold._dispatch import call
+
+
+class Groups(ABC):
+    """Groups of the elements of an array. A per-group array has the same rank as that array."""
+
+    @abstractmethod
+    def reduce(self, x: Tensor, how: str, correction: float = 1) -> Tensor: ...
+
+    @abstractmethod
+    def expand(self, per_group: Tensor) -> Tensor:
+        """Gives each element its group's value, or 0 if it is in none."""
+
+    @abstractmethod
+    def sizes(self, like: Tensor) -> Tensor:
+        """The number of elements in each group, to broadcast against a per-group array."""
+
+    def inside(self, x: Tensor) -> Tensor:
+        """`x`, with 0 for the elements that are in no group."""
+        return x
+
+    def spread(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
+        """`(x - centre) * scale`, or with the exponential of the difference."""
+        gap = self.inside(x) - self.expand(centre)
+        return (gap.exp() if exp else gap) * self.expand(scale)
+
+    @abstractmethod
+    def spread_fused(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
+        """The same in fewer passes over memory, and without a gradient."""
+
+
+class AxisGroups(Groups):
+    """Groups along one axis, of which an operator can be told."""
+
+    dim: int
+    length: int
+
+    @abstractmethod
+    def arguments(self) -> tuple[Any, ...]:
+        """The operator arguments indptr, index, edges, dim and dim_size."""
+
+    @abstractmethod
+    def arg(self, x: Tensor, how: str, initial: Tensor | None) -> Tensor: ...
+
+    def spread_fused(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
+        result: Tensor = call("spread", x, centre, scale, exp, *self.arguments())
+        return result
+
+
+class Segments(AxisGroups):
+    def __init__(self, indptr: Tensor, length: int) -> None:
+        self.indptr, self.dim, self.length = indptr, indptr.ndim - 1, length
+
+    def arguments(self) -> tuple[Any, ...]:
+        return self.indptr, None, None, 0, None
+
+    def reduce(self, x: Tensor, how: str, correction: float = 1) -> Tensor:
+        result: Tensor = call("segment_reduce", x, self.indptr, how, None, None, False, correction)
+        return result
+
+    def arg(self, x: Tensor, how: str, initial: Tensor | None) -> Tensor:
+        result: Tensor = call("segment_reduce", x, self.indptr, how, initial, None, True, 1)[1]
+        return result
+
+    def expand(self, per_group: Tensor) -> Tensor:
+        result: Tensor = call("segment_expand", per_group, self.indptr, self.length)
+        return result
+
+    def sizes(self, like: Tensor) -> Tensor:
+        return lined_up(self.indptr[..., 1:] - self.indptr[..., :-1], like)
+
+    def inside(self, x: Tensor) -> Tensor:
+        positions = torch.arange(self.length, device=x.device)
+        covered = (positions >= self.indptr[..., :1]) & (positions < self.indptr[..., -1:])
+        return torch.where(lined_up(covered, x), x, 0)
+
+
+class Scattered(AxisGroups):
+    def __init__(self, index: Tensor, dim: int, length: int, count: int | None) -> None:
+        self.index, self.dim, self.length, self.count = index, dim, length, count
+
+    def arguments(self) -> tuple[Any, ...]:
+        return None, self.index, None, self.dim, self.count
+
+    def reduce(self, x: Tensor, how: str, correction: float = 1) -> Tensor:
+        options = (how, self.dim, self.count, None, None, False, correction)
+        result: Tensor = call("scatter_reduce", x, self.index, *options)
+        return result
+
+    def arg(self, x: Tensor, how: str, initial: Tensor | None) -> Tensor:
+        options = (how, self.dim, self.count, initial, None, True, 1)
+        result: Tensor = call("scatter_reduce", x, self.index, *options)[1]
+        return result
+
+    def expand(self, per_group: Tensor) -> Tensor:
+        result: Tensor = call("scatter_expand", per_group, self.index, self.length, self.dim)
+        return result
+
+    def sizes(self, like: Tensor) -> Tensor:
+        shape = [1] * like.ndim
+        if self.index.ndim != 1:
+            shape[: self.index.ndim] = self.index.shape
+        shape[self.dim] = self.length
+        return self.reduce(like.new_ones((), dtype=torch.int64).expand(shape), "sum")
+
+
+class Axes(Groups):
+    def __init__(self, axes: Sequence[int], shape: Sequence[int]) -> None:
+        self.axes, self.shape = list(axes), shape
+
+    def reduce(self, x: Tensor, how: str, correction: float = 1) -> Tensor:
+        result: Tensor = call("axis_reduce", x, self.axes, how, True, None, False, correction)
+        return result
+
+    def expand(self, per_group: Tensor) -> Tensor:
+        return per_group.expand(self.shape)
+
+    def sizes(self, like: Tensor) -> Tensor:
+        size = math.prod(self.shape[axis] for axis in self.axes)
+        return like.new_full((), size, dtype=torch.int64)
+
+    def spread_fused(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
+        gap = x - centre
+        return (gap.exp_() if exp else gap) * scale
+
+
+def lined_up(array: Tensor, like: Tensor) -> Tensor:
+    """`array` with trailing axes of length 1, up to the rank of `like`."""
+    return array[(..., *(None,) * (like.ndim - array.ndim))]

@@ -1,0 +1,74 @@
+"""The gradient of each reduction with respect to its elements, for any kind of groups."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from segfold.torch_ops.groups import Groups
+from segfold.torch_ops.rules import is_differentiated_again, working
+
+#: The reductions whose gradient needs neither the elements nor an arg.
+LINEAR = ("sum", "mean")
+EXTREME = ("min", "max")
+
+
+def share_of_mean(groups: Groups, grad: Tensor) -> Tensor:
+    # In float32 at least: float16 cannot hold the size of a large group.
+    return (working(grad) / groups.sizes(grad).clamp(min=1)).to(grad.dtype)
+
+
+def smooth_gradients(
+    groups: Groups,
+    reduce: str,
+    grad: Tensor,
+    src: Tensor,
+    initial: Tensor | None,
+    correction: float,
+) -> tuple[Tensor, Tensor | None]:
+    """The gradients of `src` and `initial`, for prod, var, std or logsumexp."""
+    if reduce == "prod":
+        return _prod_gradients(groups, grad, src, initial)
+    spread = groups.spread if is_differentiated_again() else groups.spread_fused
+    x, grad = working(src), working(grad)
+    if reduce == "logsumexp":
+        total = groups.reduce(x, "logsumexp")
+        if initial is not None:
+            total = torch.logaddexp(total, working(initial))
+        # A group of only -inf has no gradient.
+        total = torch.where(total == -math.inf, 0, total)
+        of_initial = None if initial is None else (initial - total).exp() * grad
+        return spread(x, total, grad, exp=True).to(src.dtype), of_initial
+
+    divisor = groups.sizes(grad).to(grad.dtype) - correction
+    usable = divisor > 0
+    if reduce == "var":
+        divisor = divisor / 2
+    else:
+        variance = groups.reduce(x, "var", correction)
+        usable = usable & (variance != 0)
+        divisor = divisor * torch.where(usable, variance, 1).sqrt()
+    scale = torch.where(usable, grad / torch.where(usable, divisor, 1), 0)
+    return spread(x, groups.reduce(x, "mean"), scale, exp=False).to(src.dtype), None
+
+
+def _prod_gradients(
+    groups: Groups, grad: Tensor, src: Tensor, initial: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """Each element gets the product of the others. Zeros and infinities are never divided out."""
+    x = groups.inside(src).double()
+
+    def among_others(values: Tensor) -> Tensor:
+        return groups.expand(groups.reduce(values, "sum")) - values
+
+    is_zero, is_infinite = x == 0, x.isinf()
+    regular = torch.where(is_zero, 1, torch.where(is_infinite, x.sign(), x))
+    others = groups.expand(groups.reduce(regular, "prod")) / regular
+    # A single zero among the others enters by its value, which keeps the second derivative right.
+    zeros = among_others(is_zero.long())
+    lone_zero = torch.where(zeros == 1, among_others(torch.where(is_zero, x, 0)), 0)
+    others = others * torch.where(zeros > 0, lone_zero, 1)
+    others = others * torch.where(among_others(is_infinite.long()) > 0, math.inf, 1)
+    if initial is None:
+        return (others * groups.expand(grad)).to(src.dtype), None
+    return (others * groups.expand(grad * initial)).to(src.dtype), grad * groups.reduce(src, "prod")

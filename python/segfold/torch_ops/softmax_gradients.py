@@ -1,0 +1,71 @@
+"""Gradient rules of the softmax operators."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from segfold._dispatch import call
+from segfold.torch_ops.groups import AxisGroups, Scattered, Segments
+from segfold.torch_ops.rules import Saved, gradient_of, is_differentiated_again, working
+
+
+def softmax_gradient(
+    groups: AxisGroups, grad: Tensor, out: Tensor, log: bool, arguments: Sequence[Any] = ()
+) -> Tensor:
+    """`arguments` tell the fused operator of the same groups, in a form that is faster for it."""
+    if not is_differentiated_again():
+        fused: Tensor = call("softmax_gradient", grad, out, log, *(arguments or groups.arguments()))
+        return fused
+    slope, result = groups.inside(working(grad)), working(out)
+    if not log:
+        return ((slope - groups.expand(groups.reduce(slope * result, "sum"))) * result).to(
+            out.dtype
+        )
+    only_minus_infinity = groups.expand(groups.reduce(result.detach(), "max")) == -math.inf
+    slope = slope - result.exp() * groups.expand(groups.reduce(slope, "sum"))
+    return torch.where(only_minus_infinity, 0, slope).to(out.dtype)
+
+
+@gradient_of("segment_softmax")
+def _segment_softmax(outputs: Sequence[Tensor], _src: Tensor, indptr: Tensor, log: bool) -> Saved:
+    def backward(grads: Sequence[Tensor], _needs: Any, out: Tensor, indptr: Tensor) -> list[Tensor]:
+        return [softmax_gradient(Segments(indptr, out.shape[indptr.ndim - 1]), grads[0], out, log)]
+
+    return backward, (outputs[0], indptr)
+
+
+@gradient_of("scatter_softmax")
+def _scatter_softmax(
+    outputs: Sequence[Tensor],
+    _src: Tensor,
+    index: Tensor,
+    dim: int,
+    dim_size: int | None,
+    log: bool,
+) -> Saved:
+    def backward(grads: Sequence[Tensor], _needs: Any, out: Tensor, index: Tensor) -> list[Tensor]:
+        groups = Scattered(index, dim % out.ndim, out.shape[dim], dim_size)
+        return [softmax_gradient(groups, grads[0], out, log)]
+
+    return backward, (outputs[0], index)
+
+
+@gradient_of("graph_softmax")
+def _graph_softmax(
+    outputs: Sequence[Tensor], _src: Tensor, index: Tensor, indptr: Tensor, edges: Tensor, log: bool
+) -> Saved:
+    def backward(
+        grads: Sequence[Tensor],
+        _needs: Any,
+        out: Tensor,
+        index: Tensor,
+        indptr: Tensor,
+        edges: Tensor,
+    ) -> list[Tensor]:
+        groups = Scattered(index, 0, out.shape[0], indptr.shape[0] - 1)
+        return [softmax_gradient(groups, grads[0], out, log, (indptr, index, edges, 0, None))]
+
+    return backward, (outputs[0], index, indptr, edges)

@@ -1,0 +1,1 @@
+"""Gradient rules of topk and segment_topk."""

@@ -1,0 +1,100 @@
+// Instantiates the loops: for each reducer, the dtypes that are worth reading directly.
+#include "cpu/kernels/fold.h"
+
+#include "cpu/kernels/fold_rows.h"
+#include "cpu/kernels/fold_values.h"
+
+namespace segfold::cpu::SEGFOLD_TARGET {
+namespace {
+
+template <class R, class Lane>
+void finish_scalars(Lane* first_slot, const Lane* second_slot, int width, int64_t count,
+                    const Finish& how) {
+  for (int c = 0; c < width; ++c) {
+    first_slot[c] = R::finish({first_slot[c], second_slot[c]}, count, how).slot[0];
+  }
+}
+
+template <class R, class T, class Lane>
+void fold(const Chunk<Lane>& chunk) {
+  if constexpr (std::is_same_v<R, Sum> && std::is_floating_point_v<Lane>) {
+    if (chunk.weights != nullptr) {
+      if (chunk.heads == 1) return fold_rows<R, T, Lane, Weights::kPerRow>(chunk);
+      return fold_rows<R, T, Lane, Weights::kPerHead>(chunk);
+    }
+  }
+  if (chunk.width == 1) {
+    fold_values<R, T>(chunk);
+  } else {
+    fold_rows<R, T, Lane, Weights::kNone>(chunk);
+  }
+  if constexpr (!R::kFinishesVectors) {
+    for (int s = 0; chunk.finish != nullptr && s < chunk.segments; ++s) {
+      Lane* out = chunk.out[0] + s * chunk.out_stride;
+      const int count = chunk.bounds[s + 1] - chunk.bounds[s];
+      if (count == 0) {
+        std::fill_n(out, chunk.width, chunk.fill);
+      } else {
+        finish_scalars<R>(out, chunk.out[1] + s * chunk.width, chunk.width, count, *chunk.finish);
+      }
+    }
+  }
+}
+
+template <class R, class W>
+void merge_wide(W* into, int pitch, const W* from, int from_pitch, int width) {
+  using V = Pack<W>;
+  for (int c = 0; c < width; c += V::kSize) {
+    store_state(R::merge(load_state<V, R::kSlots>(into + c, pitch),
+                         load_state<V, R::kSlots>(from + c, from_pitch)),
+                into + c, pitch);
+  }
+}
+
+template <class R, class W>
+void finish_wide(W* states, int pitch, int width, int64_t count, const Finish& how) {
+  if constexpr (R::kFinishesVectors) {
+    using V = Pack<W>;
+    for (int c = 0; c < width; c += V::kSize) {
+      store_state(R::finish(load_state<V, R::kSlots>(states + c, pitch), V(count), how), states + c,
+                  pitch);
+    }
+  } else {
+    finish_scalars<R>(states, states + pitch, width, count, how);
+  }
+}
+
+template <class R, class Lane>
+Fold<Lane> direct_fold(Dtype dtype) {
+  if (size_of(dtype) == sizeof(Lane)) return fold<R, Lane, Lane>;
+  // Heavier reducers hide the cost of staging, so the 16-bit formats get only the light ones.
+  if constexpr (std::is_same_v<Lane, float> && !std::is_same_v<R, Prod>) {
+    if constexpr (R::kSlots == 1) {
+      if (dtype == Dtype::kFloat16) return fold<R, Float16, Lane>;
+    }
+    if constexpr (R::kSlots == 1 || R::kHasPosition) {
+      if (dtype == Dtype::kBFloat16) return fold<R, BFloat16, Lane>;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+template <class Lane>
+Folds<Lane> folds_for(Dtype dtype, Reduction reduction, bool with_position) {
+  Folds<Lane> folds{};
+  visit_reducer<Lane>(reduction, with_position, [&]<class R>(R) {
+    folds = {R::kSlots, fold<R, Lane, Lane>,
+             flips_sign(dtype, reduction) ? nullptr : direct_fold<R, Lane>(dtype),
+             merge_wide<R, Wide<Lane>>, finish_wide<R, Wide<Lane>>};
+  });
+  return folds;
+}
+
+template Folds<float> folds_for(Dtype, Reduction, bool);
+template Folds<double> folds_for(Dtype, Reduction, bool);
+template Folds<int32_t> folds_for(Dtype, Reduction, bool);
+template Folds<int64_t> folds_for(Dtype, Reduction, bool);
+
+}  // namespace segfold::cpu::SEGFOLD_TARGET

@@ -1,0 +1,85 @@
+// The interface between the reduction's driver, which knows layouts and threads, and its innermost
+// loops, which know one reducer and one dtype.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/kernels/pack.h"
+#include "engine/accumulators.h"
+#include "engine/reducers.h"
+
+namespace segfold::cpu::SEGFOLD_TARGET {
+
+// Wider rows are cut into strips, so that a row of states stays in the first-level cache.
+inline constexpr int kWidestStrip = 1024;
+inline constexpr int kStripPitch = kWidestStrip + kPadding;
+
+// How many entries of `offsets` and `bounds` a loop may read beyond those in use.
+inline constexpr int kLookAhead = 32;
+
+// A few whole segments, or one piece of a long one.
+template <class Lane>
+struct Chunk {
+  // Row `j` is `width` consecutive values from element `offsets[j]` of `rows`. At width 1, the rows
+  // themselves are consecutive, and there are no offsets. See `overrun_of` for what else is read.
+  const void* rows;
+  const int64_t* offsets;
+  int width;
+  // Segment `s` is rows `bounds[s]` to `bounds[s + 1]`; the last bound repeats.
+  const int32_t* bounds;
+  int segments;
+
+  // For the weighted loops: `heads` weights for each row, of which column `c` takes `head_of[c]`.
+  const Lane* weights;
+  int heads;
+  const hwy::MakeSigned<Lane>* head_of;
+
+  // Optional: a packed first row for each segment, at position -1.
+  const Lane* initial;
+  // Null to get the states as they are, in place of results.
+  const Finish* finish;
+  Lane fill;
+
+  // One packed row of each slot for each segment, with padding; of results, only slots 0 and 1. If
+  // `stores_exactly(width)`, slot 0 may have another stride, and needs no padding.
+  Lane* out[kMostSlots];
+  int64_t out_stride;
+  // `kMostSlots` rows of `kStripPitch`.
+  Lane* spill;
+};
+
+template <class Lane>
+inline constexpr int kHalfLanes = kLanes<Lane> > 4 ? kLanes<Lane> / 2 : kLanes<Lane>;
+
+// How many values a loop reads past the end of a row, or at width 1 past the last row.
+template <class Lane>
+constexpr int overrun_of(int width) {
+  if (width == 1) return kLanes<Lane>;
+  if (width <= kHalfLanes<Lane>) return kHalfLanes<Lane> - width;
+  return width < kLanes<Lane> ? kLanes<Lane> - width : 0;
+}
+
+template <class Lane>
+constexpr bool stores_exactly(int width) {
+  return overrun_of<Lane>(width) == 0;
+}
+
+template <class Lane>
+using Fold = void (*)(const Chunk<Lane>&);
+
+// One reducer's loops. Those on wide states take `slots` rows, `pitch` apart and padded.
+template <class Lane>
+struct Folds {
+  int slots;
+  Fold<Lane> staged;
+  // Reads the array's own dtype. Null if that has no loops, and must be staged.
+  Fold<Lane> direct;
+  void (*merge)(Wide<Lane>* into, int pitch, const Wide<Lane>* from, int from_pitch, int width);
+  void (*finish)(Wide<Lane>* states, int pitch, int width, int64_t count, const Finish&);
+};
+
+// Only sums and means of floats, on rows wider than 1, have loops that take weights.
+template <class Lane>
+Folds<Lane> folds_for(Dtype dtype, Reduction reduction, bool with_position);
+
+}  // namespace segfold::cpu::SEGFOLD_TARGET

@@ -1,0 +1,207 @@
+// The loop for rows of two values or more: vectors run across a row, and a segment's states stay in
+// registers from its first row to its last.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cpu/kernels/fold.h"
+
+namespace segfold::cpu::SEGFOLD_TARGET {
+
+enum class Weights { kNone, kPerRow, kPerHead };
+
+template <class V, int kSlots>
+SEGFOLD_INLINE State<V, kSlots> load_state(const typename V::Lane* from, int pitch) {
+  State<V, kSlots> state;
+  SEGFOLD_UNROLL
+  for (int k = 0; k < kSlots; ++k) state.slot[k] = V::load(from + k * pitch);
+  return state;
+}
+
+template <class V, int kSlots>
+SEGFOLD_INLINE void store_state(const State<V, kSlots>& state, typename V::Lane* to, int pitch) {
+  SEGFOLD_UNROLL
+  for (int k = 0; k < kSlots; ++k) state.slot[k].store(to + k * pitch);
+}
+
+// `kVectors` vectors of columns. Those that would pass the row's end move back, and so overlap:
+// they compute some columns twice, which needs no masks.
+template <class R, class T, class V, int kVectors, Weights kWeights>
+class ColumnBlock {
+ public:
+  using Lane = typename V::Lane;
+  using States = State<V, R::kSlots>[kVectors];
+  static constexpr int kSpan = kVectors * V::kSize;
+
+  SEGFOLD_INLINE ColumnBlock(const Chunk<Lane>& chunk, int first_column)
+      : first_(first_column), last_(std::max(chunk.width - V::kSize, 0) - first_column) {
+    if constexpr (kWeights == Weights::kPerHead) {
+      const hn::RebindToSigned<typename V::Tag> signed_tag;
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        const auto* heads = chunk.head_of + first_ + column(i);
+        first_head_[i] = heads[0];
+        head_of_lane_[i] = hn::IndicesFromVec(
+            typename V::Tag(),
+            hn::Sub(hn::LoadU(signed_tag, heads), hn::Set(signed_tag, heads[0])));
+      }
+    }
+  }
+
+  SEGFOLD_INLINE void start(const Chunk<Lane>& chunk, int segment, States& states) const {
+    SEGFOLD_UNROLL
+    for (int i = 0; i < kVectors; ++i) states[i] = R::identity(V(chunk.bounds[segment]));
+    if (chunk.initial == nullptr) [[likely]] {
+      return;
+    }
+    const Lane* initial = chunk.initial + segment * chunk.width + first_;
+    SEGFOLD_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      states[i] = R::add(R::identity(V(-1)), V::load(initial + column(i)), V(-1));
+    }
+  }
+
+  SEGFOLD_INLINE void add_rows(const Chunk<Lane>& chunk, int begin, int end, int ahead,
+                               States& states) const {
+    const T* rows = static_cast<const T*>(chunk.rows) + first_;
+    V position(begin);
+    for (int64_t j = begin; j < end; ++j, position = position + V(1)) {
+      prefetch(rows + chunk.offsets[j + ahead]);
+      const T* row = rows + chunk.offsets[j];
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        V x = V::load(row + column(i));
+        if constexpr (kWeights == Weights::kPerRow) x = x * V(chunk.weights[j]);
+        if constexpr (kWeights == Weights::kPerHead) {
+          const V weights = V::load(chunk.weights + j * chunk.heads + first_head_[i]);
+          x = x * V(hn::TableLookupLanes(weights.raw, head_of_lane_[i]));
+        }
+        states[i] = R::add(states[i], x, position);
+      }
+    }
+  }
+
+  SEGFOLD_INLINE void finish(const Chunk<Lane>& chunk, int segment, States& states) const {
+    const int count = chunk.bounds[segment + 1] - chunk.bounds[segment];
+    const bool raw = chunk.finish == nullptr || !R::kFinishesVectors;
+    if constexpr (R::kFinishesVectors) {
+      if (!raw && count == 0 && chunk.initial == nullptr) {
+        SEGFOLD_UNROLL
+        for (int i = 0; i < kVectors; ++i) {
+          states[i] = R::identity(V(-1));
+          states[i].slot[0] = V(chunk.fill);
+        }
+      } else if (!raw) {
+        SEGFOLD_UNROLL
+        for (int i = 0; i < kVectors; ++i)
+          states[i] = R::finish(states[i], V(count), *chunk.finish);
+      }
+    }
+    SEGFOLD_UNROLL
+    for (int k = 0; k < R::kSlots; ++k) {
+      if (k > 0 && R::kSlots > 2 && !raw) break;
+      Lane* out = chunk.out[k] + segment * (k == 0 ? chunk.out_stride : chunk.width) + first_;
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kVectors; ++i) states[i].slot[k].store(out + column(i));
+    }
+  }
+
+  // Blocks of one row may overlap, so each has its own `place` among the spilled states.
+  static SEGFOLD_INLINE void spill(const States& states, Lane* place) {
+    SEGFOLD_UNROLL
+    for (int i = 0; i < kVectors; ++i) store_state(states[i], place + i * V::kSize, kStripPitch);
+  }
+  static SEGFOLD_INLINE void resume(States& states, const Lane* place) {
+    SEGFOLD_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      states[i] = load_state<V, R::kSlots>(place + i * V::kSize, kStripPitch);
+    }
+  }
+
+ private:
+  // The block is never more than twice as wide as the row, so its first half always fits.
+  SEGFOLD_INLINE int column(int vector) const {
+    if (2 * vector < kVectors) return vector * V::kSize;
+    return std::min(vector * V::kSize, last_);
+  }
+
+  // Rows rarely start on a cache line, so the last value may lie on one more.
+  SEGFOLD_INLINE void prefetch(const T* row) const {
+    constexpr int kPerLine = 64 / sizeof(T);
+    SEGFOLD_UNROLL
+    for (int c = 0; c < kSpan; c += kPerLine) __builtin_prefetch(row + column(c / V::kSize));
+    if constexpr (kSpan >= kPerLine) __builtin_prefetch(row + column(kVectors - 1) + V::kSize - 1);
+  }
+
+  using HeadOfLane = decltype(hn::SetTableIndices(
+      typename V::Tag(), static_cast<const hwy::MakeSigned<Lane>*>(nullptr)));
+
+  int first_;
+  int last_;
+  int64_t first_head_[kVectors];
+  HeadOfLane head_of_lane_[kVectors];
+};
+
+// The chunk is passed by value, so that the compiler knows that no store changes it.
+template <class Block>
+[[gnu::noinline]] void fold_one_block(const Chunk<typename Block::Lane> chunk) {
+  constexpr int kAhead = Block::kSpan * sizeof(typename Block::Lane) <= 64 ? 32 : 16;
+  const Block block(chunk, 0);
+  for (int segment = 0; segment < chunk.segments; ++segment) {
+    typename Block::States states;
+    block.start(chunk, segment, states);
+    block.add_rows(chunk, chunk.bounds[segment], chunk.bounds[segment + 1], kAhead, states);
+    block.finish(chunk, segment, states);
+  }
+}
+
+// A few rows at a time pass through all blocks, so that memory is still read nearly in order.
+template <class Block>
+[[gnu::noinline]] void fold_many_blocks(const Chunk<typename Block::Lane> chunk) {
+  constexpr int kRowsAtOnce = 8;
+  for (int segment = 0; segment < chunk.segments; ++segment) {
+    const int end = chunk.bounds[segment + 1];
+    int row = chunk.bounds[segment];
+    do {
+      const int stop = std::min(row + kRowsAtOnce, end);
+      for (int column = 0; column < chunk.width; column += Block::kSpan) {
+        const Block block(chunk, std::min(column, chunk.width - Block::kSpan));
+        typename Block::States states;
+        if (row == chunk.bounds[segment]) {
+          block.start(chunk, segment, states);
+        } else {
+          Block::resume(states, chunk.spill + column);
+        }
+        block.add_rows(chunk, row, stop, kRowsAtOnce, states);
+        if (stop == end) {
+          block.finish(chunk, segment, states);
+        } else {
+          Block::spill(states, chunk.spill + column);
+        }
+      }
+      row = stop;
+    } while (row < end);
+  }
+}
+
+template <class R, class T, class Lane, Weights kWeights, int kVectors = 1>
+void fold_rows(const Chunk<Lane>& chunk) {
+  // As many vectors as leave room in the registers; heavy reducers gain nothing from more.
+  constexpr bool kLight = R::kSlots == 1 && kWeights != Weights::kPerHead;
+  constexpr bool kHeavy = R::kSlots > 1 && !R::kHasPosition;
+  constexpr int kMostVectors = kLight ? 8 : kHeavy ? 2 : 4;
+  using Block = ColumnBlock<R, T, Pack<Lane>, kVectors, kWeights>;
+  if constexpr (kVectors == 1 && kHalfLanes<Lane> < kLanes<Lane>) {
+    using HalfBlock = ColumnBlock<R, T, Pack<Lane, kHalfLanes<Lane>>, 1, kWeights>;
+    if (chunk.width <= HalfBlock::kSpan) return fold_one_block<HalfBlock>(chunk);
+  }
+  if (chunk.width <= Block::kSpan) return fold_one_block<Block>(chunk);
+  if constexpr (kVectors < kMostVectors) {
+    fold_rows<R, T, Lane, kWeights, 2 * kVectors>(chunk);
+  } else {
+    fold_many_blocks<Block>(chunk);
+  }
+}
+
+}  // namespace segfold::cpu::SEGFOLD_TARGET

@@ -1,0 +1,117 @@
+// Finds the rows that a run of elements stands for. Kernels then see one list of numbers, whatever
+// the index's dtype and strides, and whether there is an index at all.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "core/visit.h"
+#include "cpu/kernels/pack.h"
+#include "engine/partition.h"
+#include "engine/rows.h"
+
+namespace segfold::cpu::SEGFOLD_TARGET {
+
+// Consecutive elements of one batch.
+struct Run {
+  int64_t batch;
+  int64_t first;
+  int count;
+};
+
+// Calls `body(entries, stride)` with a typed pointer to entry `first` of one batch's list.
+template <class Body>
+void visit_list(const Rows& list, const Frame& frame, int64_t batch, int64_t first, Body&& body) {
+  const int64_t offset = list.offset_of(frame, batch, first);
+  visit_index(list.dtype, [&]<class Index>(Index) {
+    body(static_cast<Index*>(list.data) + offset, list.row_stride);
+  });
+}
+
+// Calls `body(segment, begin, end)` for each segment that meets the run, which the segments must
+// cover. `begin` and `end` count from the run's start, and are equal for an empty segment.
+template <class Body>
+SEGFOLD_INLINE void for_each_segment(const Segments& segments, const Frame& frame, const Run& run,
+                                     Body&& body) {
+  const Bounds bounds(segments, frame, run.batch);
+  int begin = 0;
+  for (int64_t s = segment_of(bounds, segments.count, run.first); begin < run.count; ++s) {
+    const int end = static_cast<int>(std::min<int64_t>(bounds[s + 1] - run.first, run.count));
+    body(s, begin, end);
+    begin = end;
+  }
+}
+
+// Sets `to[begin:end]`, and may write up to `kPadding` bytes more. Short runs take no branch.
+template <class T>
+SEGFOLD_INLINE void fill_overrunning(T* to, int begin, int end, T value) {
+  const Pack<T> copies(value);
+  do {
+    copies.store(to + begin);
+    begin += kLanes<T>;
+  } while (begin < end);
+}
+
+// `numbers[i] = step * (the row of element run.first + i)`. `numbers` needs padding.
+void row_numbers(const Source& source, const Segments& segments, const Frame& frame, const Run& run,
+                 int64_t step, int64_t* numbers);
+
+// The elements that some segment of a batch holds: all of them if there is no `indptr`.
+struct Coverage {
+  int64_t begin;
+  int64_t end;
+};
+
+inline Coverage coverage_of(const Segments& segments, const Frame& frame, int64_t batch,
+                            int64_t elements) {
+  if (!segments.indptr) return {0, elements};
+  const Bounds bounds(segments, frame, batch);
+  return {bounds[0], bounds[segments.count]};
+}
+
+// Steps through the axes of a walk without dividing.
+class Odometer {
+ public:
+  Odometer(const Dims& shape, const Dims& strides, int64_t element)
+      : shape_(shape), strides_(strides), digits_(shape), offset_(0) {
+    for (int axis = shape.size() - 1; axis >= 0; --axis) {
+      digits_[axis] = element % shape[axis];
+      element /= shape[axis];
+      offset_ += digits_[axis] * strides[axis];
+    }
+  }
+
+  int64_t offset() const { return offset_; }
+  int64_t left_in_line() const { return shape_.back() - digits_.back(); }
+
+  // Moves to the start of the next line along the last axis.
+  void next_line() {
+    offset_ -= digits_.back() * strides_.back();
+    digits_.back() = 0;
+    for (int axis = shape_.size() - 2; axis >= 0; --axis) {
+      offset_ += strides_[axis];
+      if (++digits_[axis] < shape_[axis]) return;
+      offset_ -= shape_[axis] * strides_[axis];
+      digits_[axis] = 0;
+    }
+  }
+
+  // Calls `body(offset, done, count)` for each stretch of a line among the next `total` elements.
+  template <class Body>
+  SEGFOLD_INLINE void for_each_line(int total, Body&& body) {
+    for (int done = 0; done < total; next_line()) {
+      const int count = static_cast<int>(std::min<int64_t>(left_in_line(), total - done));
+      body(offset_, done, count);
+      done += count;
+    }
+  }
+
+ private:
+  const Dims& shape_;
+  const Dims& strides_;
+  Dims digits_;
+  int64_t offset_;
+};
+
+}  // namespace segfold::cpu::SEGFOLD_TARGET

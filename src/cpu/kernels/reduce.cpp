@@ -1,0 +1,135 @@
+// Shares a reduction among threads. Each strip of each batch is cut into tasks of equal work; a
+// segment that spans tasks leaves partial states, which are merged in order afterwards.
+#include <algorithm>
+#include <vector>
+
+#include "cpu/kernels/primitives.h"
+#include "cpu/kernels/strip.h"
+#include "cpu/threads.h"
+
+namespace segfold::cpu::SEGFOLD_TARGET {
+namespace {
+
+// A task is worth waking a thread for, and has rows enough to outweigh the partial states it
+// leaves. The cap on tasks bounds the memory of those states.
+constexpr int64_t kLeastValuesPerTask = 32768;
+constexpr int64_t kLeastRowsPerTask = 256;
+constexpr int64_t kMostTasks = 256;
+// A narrow row costs about as much as this many values of a wide one.
+constexpr int64_t kRowOverhead = 3;
+
+template <class Lane>
+class Reduce {
+ public:
+  explicit Reduce(const ReduceJob& job)
+      : job_(job),
+        folds_(folds_for<Lane>(job.src.rows.dtype, job.finish.reduction, job.arg.present)) {
+    const int64_t width = job.frame.width;
+    const int64_t widest = reads_in_place(job, folds_) ? kWidestStrip : kWidestStagedStrip;
+    strip_width_ =
+        width <= widest ? width : round_up(divide_up(width, divide_up(width, widest)), 16);
+    strips_ = divide_up(width, strip_width_);
+  }
+
+  void run(int threads) {
+    const int64_t problems = product(job_.frame.batch) * strips_;
+    // Only one batch has a coverage to look at; several are sized alike, by all their elements.
+    const Bounds bounds(job_.segments, job_.frame, 0);
+    const int64_t rows =
+        problems == strips_ ? bounds[job_.segments.count] - bounds[0] : job_.elements;
+    const int64_t steps = rows + job_.segments.count;
+    const int64_t steps_per_task = std::max({kLeastValuesPerTask / (strip_width_ + kRowOverhead),
+                                             kLeastRowsPerTask, steps / kMostTasks * problems});
+    if (steps <= steps_per_task) {
+      return parallel_ranges(threads, problems, steps_per_task / steps,
+                             [&](int64_t i, int64_t end) {
+                               for (; i < end; ++i)
+                                 strip(i).reduce_segments(0, job_.segments.count);
+                             });
+    }
+    // An even number, so that two threads finish together.
+    const int64_t parts = round_up(divide_up(steps, steps_per_task), 2);
+    partials_.resize(2 * problems * parts);
+    parallel_for(threads, problems * parts, [&](int64_t task) {
+      run_task(task / parts, task % parts, divide_up(steps, parts), &partials_[2 * task]);
+    });
+    merge_partials();
+  }
+
+ private:
+  struct Partial {
+    int64_t problem = 0;
+    int64_t segment = 0;
+    // Empty if the task left none here.
+    std::vector<Wide<Lane>> states;
+  };
+
+  int width_of(int64_t problem) const {
+    return static_cast<int>(
+        std::min(strip_width_, job_.frame.width - problem % strips_ * strip_width_));
+  }
+  int pitch() const { return static_cast<int>(round_up(strip_width_, kLanes<Wide<Lane>>)); }
+
+  Strip<Lane> strip(int64_t problem) const {
+    return {job_, folds_, problem / strips_, problem % strips_ * strip_width_, width_of(problem)};
+  }
+
+  // `partials` are for the segments that the task's start and end cut through.
+  void run_task(int64_t problem, int64_t part, int64_t steps, Partial* partials) {
+    Strip<Lane> work = strip(problem);
+    const Bounds& bounds = work.bounds();
+    const Cut from = cut_after(bounds, job_.segments.count, part * steps, steps / 2);
+    const Cut to = cut_after(bounds, job_.segments.count, (part + 1) * steps, steps / 2);
+    const auto keep = [&](Partial& partial, int64_t segment, int64_t begin, int64_t end) {
+      const Wide<Lane>* states = work.fold_part(segment, begin, end);
+      partial = {problem, segment, std::vector<Wide<Lane>>(folds_.slots * pitch())};
+      for (int k = 0; k < folds_.slots; ++k) {
+        std::copy_n(states + k * kStripPitch, width_of(problem), &partial.states[k * pitch()]);
+      }
+    };
+    int64_t first_whole = from.segment;
+    if (from.element > bounds[from.segment]) {
+      keep(partials[0], from.segment, from.element, std::min(bounds[from.segment + 1], to.element));
+      ++first_whole;
+    }
+    work.reduce_segments(first_whole, to.segment);
+    if (to.segment >= first_whole && to.element > bounds[to.segment]) {
+      keep(partials[1], to.segment, bounds[to.segment], to.element);
+    }
+  }
+
+  void merge_partials() {
+    Partial* open = nullptr;
+    const auto close = [&] {
+      if (open == nullptr) return;
+      strip(open->problem).finish_segment(open->segment, open->states.data(), pitch());
+    };
+    for (Partial& next : partials_) {
+      if (next.states.empty()) continue;
+      if (open != nullptr && open->problem == next.problem && open->segment == next.segment) {
+        folds_.merge(open->states.data(), pitch(), next.states.data(), pitch(),
+                     width_of(next.problem));
+      } else {
+        close();
+        open = &next;
+      }
+    }
+    close();
+  }
+
+  const ReduceJob& job_;
+  Folds<Lane> folds_;
+  int64_t strip_width_;
+  int64_t strips_;
+  std::vector<Partial> partials_;
+};
+
+}  // namespace
+
+void reduce(Execution& execution, const ReduceJob& job) {
+  if (job.segments.count == 0) return;
+  visit_lane(lane_dtype(job.src.rows.dtype, job.finish.reduction),
+             [&]<class Lane>(Lane) { Reduce<Lane>(job).run(execution.threads()); });
+}
+
+}  // namespace segfold::cpu::SEGFOLD_TARGET

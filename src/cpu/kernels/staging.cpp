@@ -1,0 +1,128 @@
+#include "cpu/kernels/staging.h"
+
+#include <algorithm>
+
+#include "cpu/kernels/pack.h"
+#include "engine/accumulators.h"
+
+namespace segfold::cpu::SEGFOLD_TARGET {
+namespace {
+
+template <class Lane, class Body>
+void visit_stored_as(Dtype dtype, Body&& body) {
+  if constexpr (std::is_same_v<Lane, float>) {
+    visit_among<float, BFloat16, Float16>(dtype, body);
+  } else if constexpr (std::is_same_v<Lane, double>) {
+    visit_floating(dtype, body);
+  } else if constexpr (std::is_same_v<Lane, int32_t>) {
+    visit_among<int32_t, uint32_t, int16_t, uint16_t, int8_t, uint8_t>(
+        dtype == Dtype::kBool ? Dtype::kUInt8 : dtype, body);
+  } else {
+    visit_integral(dtype, body);
+  }
+}
+
+// Converts `count` values between a line of an array and a buffer, in either direction.
+template <class Lane, class From, class To>
+SEGFOLD_INLINE void convert_line(const From* __restrict from, int64_t from_stride,
+                                 To* __restrict to, int64_t to_stride, int count, bool flip) {
+  const auto one = [flip](From x) {
+    if constexpr (std::is_same_v<To, Lane>) {
+      return to_lane<Lane>(x, flip);
+    } else {
+      return from_lane<To>(x, flip);
+    }
+  };
+  int done = 0;
+  if (from_stride == 1 && to_stride == 1) {
+    if constexpr (std::is_floating_point_v<Lane> && kPacks<Lane, From> && kPacks<Lane, To>) {
+      for (; done + kLanes<Lane> <= count; done += kLanes<Lane>) {
+        Pack<Lane>::load(from + done).store(to + done);
+      }
+    } else {
+      for (; done < count; ++done) to[done] = one(from[done]);
+    }
+  } else if (from_stride == 0 && to_stride == 1 && count > 0) {
+    done = count;
+    std::fill_n(to, count, one(*from));
+  }
+  for (; done < count; ++done) to[done * to_stride] = one(from[done * from_stride]);
+}
+
+// Whole vectors, which run past each row's end into what the next row then overwrites.
+template <class V, class T>
+void stage_by_vectors(const T* from, const T* end, const Tile& tile, typename V::Lane* to) {
+  const auto [origin, step, numbers, rows, width] = tile;
+  const int64_t reach = round_up(width, V::kSize);
+  for (int row = 0; row < rows; ++row, to += width) {
+    const T* line = from + step * (numbers != nullptr ? numbers[row] : row);
+    if (end - line >= reach) {
+      for (int c = 0; c < width; c += V::kSize) V::load(line + c).store(to + c);
+    } else {
+      for (int c = 0; c < width; ++c) to[c] = convert<typename V::Lane>(line[c]);
+    }
+  }
+}
+
+template <class Lane, class T>
+void stage_typed(const Rows& array, const Tile& tile, bool flip, Lane* __restrict to) {
+  const auto [origin, step, numbers, rows, width] = tile;
+  const T* from = static_cast<const T*>(array.data) + origin;
+  if (is_packed(array, tile)) return convert_line<Lane>(from, 1, to, 1, rows * width, flip);
+  if (numbers == nullptr && step == 0 && (width == 1 || array.column_stride == 0)) {
+    return convert_line<Lane>(from, 0, to, 1, rows * width, flip);
+  }
+  if (width == 1) {
+    if (numbers == nullptr) return convert_line<Lane>(from, step, to, 1, rows, flip);
+#pragma GCC unroll 4
+    for (int row = 0; row < rows; ++row) to[row] = to_lane<Lane>(from[step * numbers[row]], flip);
+    return;
+  }
+  if constexpr (kPacks<Lane, T>) {
+    if (array.column_stride == 1 && !flip) {
+      const auto* end = static_cast<const T*>(array.end);
+      constexpr int kHalf = std::max(kLanes<Lane> / 2, 2);
+      if (width <= kHalf) return stage_by_vectors<Pack<Lane, kHalf>>(from, end, tile, to);
+      return stage_by_vectors<Pack<Lane>>(from, end, tile, to);
+    }
+  }
+  for (int row = 0; row < rows; ++row, to += width) {
+    const T* line = from + step * (numbers != nullptr ? numbers[row] : row);
+    convert_line<Lane>(line, array.column_stride, to, 1, width, flip);
+  }
+}
+
+}  // namespace
+
+template <class Lane>
+void stage(const Rows& from, const Tile& tile, bool flip, Lane* to) {
+  if (tile.rows == 0) return;
+  visit_stored_as<Lane>(from.dtype,
+                        [&]<class T>(T) { stage_typed<Lane, T>(from, tile, flip, to); });
+}
+
+template <class Lane>
+void unstage(const Lane* from, bool flip, const Rows& to, const Tile& tile) {
+  visit_stored_as<Lane>(to.dtype, [&]<class T>(T) {
+    // One line if packed, a column if the rows hold one value each, and else a line for each row.
+    const bool packed = is_packed(to, tile);
+    const bool single = packed || tile.width == 1;
+    const int length = single ? tile.rows * tile.width : tile.width;
+    const int64_t stride = packed ? 1 : single ? tile.step : to.column_stride;
+    T* first = static_cast<T*>(to.data) + tile.origin;
+    for (int64_t line = 0; line < (single ? 1 : tile.rows); ++line) {
+      convert_line<Lane>(from + line * length, 1, first + line * tile.step, stride, length, flip);
+    }
+  });
+}
+
+template void stage(const Rows&, const Tile&, bool, float*);
+template void stage(const Rows&, const Tile&, bool, double*);
+template void stage(const Rows&, const Tile&, bool, int32_t*);
+template void stage(const Rows&, const Tile&, bool, int64_t*);
+template void unstage(const float*, bool, const Rows&, const Tile&);
+template void unstage(const double*, bool, const Rows&, const Tile&);
+template void unstage(const int32_t*, bool, const Rows&, const Tile&);
+template void unstage(const int64_t*, bool, const Rows&, const Tile&);
+
+}  // namespace segfold::cpu::SEGFOLD_TARGET

@@ -1,0 +1,86 @@
+// The groups along one axis of an array, however they are given, and what can be done with them.
+// Segment, scatter and graph operators differ only in how they make a `Grouping`.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "ops/reducing.h"
+
+namespace segfold {
+
+// The shape rules. Each returns the axis of `values` that is grouped, if that can be known.
+
+// `indptr` runs along its last axis, and its other axes broadcast against those of `values`.
+std::optional<int> infer_indptr(const Inference& op, std::string_view values);
+// The number of segments.
+Size segment_count(const Inference& op);
+// `index` runs along `dim`. The array that it labels has the shape `elements`.
+std::optional<int> infer_scatter_index(const Inference& op, std::string_view values,
+                                       const MaybeShape& elements);
+
+// For operators that take any grouping: `indptr`; or `index` and `dim`; or a graph's `indptr`,
+// `index` and `edges`. The rule returns the shape of an array with one row for each group.
+std::vector<Parameter> with_any_grouping(std::vector<Parameter> parameters);
+MaybeShape infer_grouping(const Inference& op, std::string_view values);
+
+// One more than the largest entry of an index, read from the data.
+int64_t size_from_index(Call& call, const TensorView& index);
+
+struct Grouping {
+  int axis = 0;
+  int64_t count = 0;
+  // Groups are runs of elements, or with `order`, runs of that list of elements.
+  const TensorView* indptr = nullptr;
+  const TensorView* order = nullptr;
+  // Each element's group, lined up with the array's axes. Needed unless `indptr` alone says it.
+  std::optional<TensorView> index = {};
+};
+
+// These validate the call's `indptr` or `index` for an array of `elements` along the axis.
+Grouping segments_of(Call& call, int64_t elements);
+Grouping scatter_of(Call& call, int rank, int64_t groups);
+// For any grouping of `values`. Without a `dim_size`, it reads the number of groups from the index.
+Grouping grouping_of(Call& call, const TensorView& values);
+
+// `weight` is optional, and has the shape of `src`.
+void reduce_groups(Call& call, const Grouping& groups, const TensorView& src,
+                   const Reducing& reducing, const TensorView* weight = nullptr);
+
+// Copies each group's row of `src` to its elements.
+void expand_groups(Call& call, const Grouping& groups, const TensorView& src,
+                   const TensorView& out);
+
+struct MapInput {
+  const TensorView& array;
+  enum class Row : uint8_t { kOfElement, kOfGroup } row = Row::kOfElement;
+  // Optional, with kOfElement: a 1-D list of the row that each element reads.
+  const TensorView* through = nullptr;
+};
+
+inline MapInput of_group(const TensorView& array) { return {array, MapInput::Row::kOfGroup}; }
+
+inline MapInput through(const TensorView& array, const TensorView* list) {
+  return {array, MapInput::Row::kOfElement, list};
+}
+
+struct MapOptions {
+  double parameter = 0;
+  double outside = 0;
+};
+
+void map_groups(Call& call, const Grouping& groups, Formula formula,
+                std::initializer_list<MapInput> inputs, const TensorView& out,
+                const MapOptions& options = {});
+
+// Scratch memory for one value of `src` for each group, in the dtype of its arithmetic.
+TensorView per_group_scratch(Call& call, const Grouping& groups, const TensorView& src);
+
+// What `Formula::kSoftmax` or `kLogSoftmax` takes for each group of `src`.
+struct SoftmaxTerms {
+  TensorView shift;
+  TensorView scale;
+};
+SoftmaxTerms softmax_terms(Call& call, const Grouping& groups, const TensorView& src, bool log);
+
+}  // namespace segfold

@@ -1,0 +1,57 @@
+// Views the arrays of NumPy, torch and CuPy, and makes new ones, without linking to any of them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+
+#include "segfold/context.h"
+
+namespace segfold::python {
+
+namespace nb = nanobind;
+
+// An array library, as `segfold._frameworks.Framework` describes it.
+class Framework {
+ public:
+  explicit Framework(nb::handle description);
+
+  bool owns(nb::handle array, bool allow_subclass) const;
+
+  // Absent for an array that cannot be read as it is. The view is valid while `array` lives.
+  std::optional<TensorView> view_of(nb::handle array, bool to_write) const;
+
+  // A packed array on the device of `like`, and its view. Throws a MemoryError.
+  std::pair<nb::object, TensorView> empty(nb::handle like, Device device, Dtype dtype,
+                                          const Dims& shape) const;
+
+  // The library's threads, and on a GPU its current stream and its allocator.
+  Context context_for(nb::handle like, Device device) const;
+
+  // torch alone has these; they are None for the others.
+  nb::object is_watched;
+  nb::object is_negated;
+  nb::object is_grad_enabled;
+  nb::object record;
+  nb::object mark_written;
+
+ private:
+  std::optional<TensorView> view_of_buffer(nb::handle array, bool to_write) const;
+  std::optional<TensorView> view_of_capsule(nb::handle array) const;
+
+  nb::object types_;
+  nb::object dtypes_;
+  nb::object dtype_codes_;
+  nb::object to_dlpack_;
+  nb::object empty_;
+  nb::object address_;
+  nb::object threads_;
+  nb::object stream_;
+};
+
+void add_framework(nb::handle description);
+
+// Null if no library that has been added owns the array.
+const Framework* framework_of(nb::handle array, bool allow_subclass);
+
+}  // namespace segfold::python

@@ -1,0 +1,200 @@
+// The Python module. It has one entry point for all operators, driven by the registry.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/string_view.h>
+
+#include <vector>
+
+#include "core/message.h"
+#include "ops/call.h"
+#include "ops/inference.h"
+#include "python/arrays.h"
+#include "python/options.h"
+
+namespace segfold::python {
+namespace {
+
+// Handing over the GIL costs more than a call on fewer elements than this.
+constexpr int64_t kElementsWorthReleasing = 4096;
+
+bool is_true(const nb::object& value) { return value.ptr() == Py_True; }
+
+// Optional arguments at the end may be left out, and are then None.
+nb::handle argument_at(const nb::tuple& given, size_t position) {
+  return position < given.size() ? nb::handle(given[position]) : nb::none();
+}
+
+// Runs a call whose arrays are all in `arguments`, and returns its results as a list.
+nb::list execute(const Operator& op, const Framework& framework, const nb::tuple& given,
+                 const std::vector<Argument>& arguments) {
+  const nb::handle like = given[0];
+  const Device device = std::get<TensorView>(arguments[0]).device;
+  const Context context = framework.context_for(like, device);
+  Call call(op, arguments, context);
+  if (call.needs_measuring()) {
+    const nb::gil_scoped_release others_may_run;
+    call.measure();
+  }
+  nb::list results;
+  int64_t elements = 0;
+  call.allocate_outputs([&](Dtype dtype, const Dims& shape) {
+    auto [array, view] = framework.empty(like, device, dtype, shape);
+    results.append(array);
+    elements += view.count();
+    return view;
+  });
+  for (size_t position = 0; position < arguments.size(); ++position) {
+    if (const auto* array = std::get_if<TensorView>(&arguments[position]))
+      elements += array->count();
+    if (op.signature.parameters[position].kind == Kind::kTable) results.append(given[position]);
+  }
+  std::optional<nb::gil_scoped_release> others_may_run;
+  if (elements >= kElementsWorthReleasing || device.kind != DeviceKind::kCpu)
+    others_may_run.emplace();
+  call.run();
+  others_may_run.reset();
+  if (works_in_place(op.signature) && !framework.mark_written.is_none()) {
+    framework.mark_written(results);
+  }
+  return results;
+}
+
+// Absent if some array needs converting first. `plain_only` also turns away subclasses.
+std::optional<std::vector<Argument>> arguments_from(const Signature& op, const Framework& framework,
+                                                    const nb::tuple& given, bool plain_only) {
+  std::vector<Argument> arguments;
+  arguments.reserve(op.parameters.size());
+  for (const Parameter& parameter : op.parameters) {
+    const nb::handle value = argument_at(given, arguments.size());
+    if (!is_array(parameter.kind) || value.is_none()) {
+      arguments.push_back(option_from(op, parameter, value));
+      continue;
+    }
+    if (!framework.owns(value, !plain_only)) return std::nullopt;
+    if (!framework.is_negated.is_none() && is_true(framework.is_negated(value)))
+      return std::nullopt;
+    const std::optional<TensorView> view = framework.view_of(value, parameter.kind == Kind::kTable);
+    if (!view) return std::nullopt;
+    arguments.emplace_back(*view);
+  }
+  return arguments;
+}
+
+bool needs_gradient(const Signature& op, const Framework& framework, const nb::tuple& given) {
+  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
+  if (framework.record.is_none() || works_in_place(op)) return false;
+  for (size_t position = 0; position < std::min(given.size(), op.parameters.size()); ++position) {
+    const nb::handle value = given[position];
+    if (op.parameters[position].kind == Kind::kValues && !value.is_none() &&
+        is_true(nb::getattr(value, requires_grad))) {
+      return is_true(framework.is_grad_enabled());
+    }
+  }
+  return false;
+}
+
+// A call that has been converted, but not yet run. torch's autograd runs it from inside a node.
+struct Pending {
+  const Operator& op;
+  const Framework& framework;
+  nb::tuple given;
+  std::vector<Argument> arguments;
+};
+
+// The fast way: one result or a tuple, or NotImplemented unless all arrays are plain ones of one
+// library and nothing in torch is tracing or transforming them.
+nb::object call(std::string_view name, const nb::tuple& given) {
+  const auto declined = [] { return nb::borrow(Py_NotImplemented); };
+  const Operator& op = find_operator(name);
+  const Framework* framework = framework_of(given[0], false);
+  if (framework == nullptr) return declined();
+  if (!framework->is_watched.is_none() && is_true(framework->is_watched())) return declined();
+  auto arguments = arguments_from(op.signature, *framework, given, true);
+  if (!arguments) return declined();
+  if (needs_gradient(op.signature, *framework, given)) {
+    return framework->record(name, given, Pending{op, *framework, given, std::move(*arguments)});
+  }
+  const nb::list results = execute(op, *framework, given, *arguments);
+  return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
+}
+
+// Runs a call as it stands, recording nothing, and returns a list of its results.
+nb::list run(std::string_view name, const nb::args& given) {
+  const Operator& op = find_operator(name);
+  const Framework* framework = framework_of(given[0], true);
+  const auto arguments =
+      framework != nullptr ? arguments_from(op.signature, *framework, given, false) : std::nullopt;
+  if (!arguments) {
+    fail<TypeError>(name, ": expected arrays of one library and of supported dtypes, with at most ",
+                    kMaxRank, " axes, in aligned memory on the CPU or on a CUDA device");
+  }
+  return execute(op, *framework, given, *arguments);
+}
+
+nb::list infer_specs(std::string_view name, const nb::tuple& given) {
+  const Operator& op = find_operator(name);
+  std::vector<Argument> arguments;
+  for (const Parameter& parameter : op.signature.parameters) {
+    arguments.push_back(
+        symbolic_from(op.signature, parameter, argument_at(given, arguments.size())));
+  }
+  nb::list specs;
+  for (const Spec& spec : Inference::run(op, arguments)) specs.append(to_python(spec));
+  return specs;
+}
+
+nb::list signatures() {
+  nb::list all;
+  for (const Signature* op : ops()) {
+    nb::list parameters;
+    nb::list outputs;
+    for (const Parameter& parameter : op->parameters) parameters.append(to_python(parameter));
+    for (const std::string_view output : op->outputs) outputs.append(output);
+    all.append(nb::make_tuple(op->name, parameters, outputs));
+  }
+  return all;
+}
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const TypeError& error) {
+    PyErr_SetString(PyExc_TypeError, error.what());
+  } catch (const ValueError& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const IndexError& error) {
+    PyErr_SetString(PyExc_IndexError, error.what());
+  } catch (const MemoryError& error) {
+    PyErr_SetString(PyExc_MemoryError, error.what());
+  }
+}
+
+void define(nb::module_& module) {
+  nb::register_exception_translator(translate_error);
+  // The descriptions of the array libraries are kept until the process ends, on purpose.
+  nb::set_leak_warnings(false);
+  nb::list dtypes;
+  for (int number = 0; number < kDtypeCount; ++number) {
+    dtypes.append(name_of(static_cast<Dtype>(number)));
+  }
+  module.attr("DTYPES") = dtypes;
+  module.attr("MAX_RANK") = kMaxRank;
+
+  nb::class_<Pending>(module, "Pending").def("run", [](Pending& pending, int flag_to_set) {
+    if (flag_to_set >= 0) pending.arguments.at(flag_to_set) = true;
+    return execute(pending.op, pending.framework, pending.given, pending.arguments);
+  });
+  module.def("call", call);
+  module.def("run", run);
+  module.def("infer", infer_specs);
+  module.def("signatures", signatures);
+  module.def("add_framework", add_framework);
+  module.def("set_num_threads", set_num_threads);
+  module.def("get_num_threads", get_num_threads);
+  module.def("instruction_set", instruction_set);
+  module.def("synchronize", synchronize, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+}  // namespace segfold::python
+
+NB_MODULE(_native, module) { segfold::python::define(module); }
