@@ -25,6 +25,7 @@ const Backend& backend() {
       .topk = topk,
       .count_kept = count_kept,
       .update = update,
+      .distinct = distinct,
   };
   return kTable;
 }

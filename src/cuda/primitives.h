@@ -25,5 +25,6 @@ void scan(Execution& execution, const ScanJob& job);
 void topk(Execution& execution, const TopkJob& job);
 void count_kept(Execution& execution, const KeptJob& job);
 void update(Execution& execution, const UpdateJob& job);
+void distinct(Execution& execution, const DistinctJob& job);
 
 }  // namespace segfold::cuda
