@@ -1,7 +1,7 @@
 // The operators that expand, convert and make an `indptr`.
 #include <algorithm>
-#include <numeric>
 
+#include "ops/call.h"
 #include "segfold/segment.h"
 #include "support/fixture.h"
 #include "support/reference.h"
@@ -55,12 +55,18 @@ TEST_P(Indptr, ToIndexRepeatsEachSegmentsNumber) {
   for (int round = 0; round < 60 && !HasFailure(); ++round) {
     const int64_t elements = round == 0 ? large() : some_size();
     const Tensor indptr = random.indptr({}, elements);
-    Numbers labels = reference::segments(indptr, elements).labels.values;
-    std::erase(labels, -1);
-    const auto size = random.one_in(2) ? std::optional(std::ssize(labels)) : std::nullopt;
     SEGFOLD_TRACE(indptr);
-    EXPECT_TRUE(
-        holds(run([&](const Context& c) { return index_from_indptr(indptr, size, c); }), labels));
+    const reference::Groups groups = reference::segments(indptr, elements);
+    Numbers inside = groups.labels.values;
+    std::erase(inside, -1);
+    EXPECT_TRUE(holds(run([&](const Context& c) { return index_from_indptr(indptr, c); }), inside));
+
+    Numbers all = groups.labels.values;
+    std::ranges::replace(all, -1, groups.count);
+    const auto label = [&](const Context& c) {
+      return invoke("label_elements", c, {indptr, elements});
+    };
+    EXPECT_TRUE(holds(run(label)[0], all));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/call.h"
 #include "support/fixture.h"
 #include "support/reduce_cases.h"
 #include "support/reference.h"
@@ -83,6 +84,24 @@ TEST_P(Scatter, ALongFloat32SumDoesNotDrift) {
   const Reduced sums =
       run([&](const Context& c) { return scatter_reduce(src, index, {}, {}, {}, c); });
   EXPECT_TRUE(matches(sums.values, Plain(kFloat32, {2}, {0, 0.1L * rows}).roughly()));
+}
+
+TEST_P(Scatter, ExpandGivesEachElementItsGroupsValue) {
+  for (int round = 0; round < 80 && !HasFailure(); ++round) {
+    const Dims batch = some_batch();
+    const Dims shape = some_shape(batch);
+    const Scattering by(random, shape, batch.size());
+    reference::Groups groups = groups_of(by.index, by.along, shape.size());
+    groups.labels = reference::broadcast(groups.labels, shape);
+    const Tensor src = random.values(random.pick(kAllDtypes), shape.with(groups.axis, groups.count),
+                                     Draw::kSpread);
+    SEGFOLD_TRACE(src);
+    SEGFOLD_TRACE(by.index);
+    const auto expand = [&](const Context& c) {
+      return invoke("scatter_expand", c, {src, by.index, shape[groups.axis], by.along.dim});
+    };
+    EXPECT_TRUE(matches(run(expand)[0], reference::spread(src, groups)));
+  }
 }
 
 TEST_P(Scatter, SoftmaxMatchesAPlainLoop) {

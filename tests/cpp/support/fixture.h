@@ -73,10 +73,11 @@ auto run(const Call& call) {
 
 // Installs its back end as the CPU's, so that the public functions run it on host memory.
 class BackendTest : public testing::TestWithParam<NamedBackend> {
- protected:
+ public:
   BackendTest();
   ~BackendTest() override;
 
+ protected:
   static bool simulated();
   // A number of values that spans many of this back end's tiles.
   static int64_t large();
@@ -96,7 +97,9 @@ class BackendTest : public testing::TestWithParam<NamedBackend> {
 // Names an array and its layout in any failure from here to the end of the scope.
 #define SEGFOLD_TRACE(array) SCOPED_TRACE(#array ": " + describe(array))
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type's name.
 #define SEGFOLD_SUITE_ON_EVERY_BACKEND(Suite)                           \
   using Suite = BackendTest;                                            \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(every_backend()), \
                            testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

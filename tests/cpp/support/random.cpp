@@ -25,7 +25,7 @@ int64_t Random::between(int64_t least, int64_t most) {
 int64_t Random::width() {
   if (one_in(4)) return 1;
   if (one_in(3)) return between(2, 12);
-  const int64_t round = pick({8, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128, 256, 520});
+  const int64_t round = pick({8, 16, 16, 24, 32, 32, 48, 64, 64, 96, 128, 256, 520, 1088});
   return round + pick({-1, 0, 0, 1});
 }
 
