@@ -1,0 +1,175 @@
+"""torch modules that run on segfold's operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import pad
+
+import segfold as sf
+from segfold._optimizers import group_ids, merge_rows
+
+__all__ = ["EmbeddingBag"]
+
+
+class EmbeddingBag(torch.nn.EmbeddingBag):
+    """`torch.nn.EmbeddingBag`, with its arguments, results and `state_dict`.
+
+    With `sparse=True`, the gradient has one summed row for each distinct id, ascending.
+    `scale_grad_by_freq=True` is refused, as is whatever torch refuses.
+
+    Example:
+        >>> table = torch.tensor([[1.0], [10.0], [100.0]])
+        >>> bag = EmbeddingBag.from_pretrained(table, freeze=False, mode="sum", sparse=True)
+        >>> out = bag(torch.tensor([2, 0, 2]), offsets=torch.tensor([0, 2]))
+        >>> out.tolist()
+        [[101.0], [100.0]]
+        >>> out.sum().backward()
+        >>> bag.weight.grad._indices().tolist(), bag.weight.grad._values().tolist()
+        ([[0, 2]], [[1.0], [2.0]])
+    """
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._check_options()
+
+    def forward(
+        self,
+        input: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+    ) -> Tensor:
+        """Reduces the rows of each bag of ids, to a result of `[bags, embedding_dim]`.
+
+        Args:
+            input: The ids: `[bags, length]`, a nested tensor, or 1-D and cut up by `offsets`.
+            offsets: Where each bag starts, and with `include_last_offset` where the last one ends.
+            per_sample_weights: A factor for each id, for `mode="sum"`.
+        """
+        self._check_options()
+        if per_sample_weights is not None and self.mode != "sum":
+            raise ValueError(
+                f"EmbeddingBag: per_sample_weights needs mode 'sum', but mode is {self.mode!r}"
+            )
+        ids, indptr, factors = self._flatten(input, offsets, per_sample_weights)
+        try:
+            return self._reduce(ids, indptr, factors)
+        except (IndexError, TypeError, ValueError) as error:
+            raise type(error)(
+                f"EmbeddingBag: {error} (index is input, indptr is offsets, src is the table, and "
+                "weight is per_sample_weights)"
+            ) from None
+
+    def _reduce(self, ids: Tensor, indptr: Tensor, factors: Tensor | None) -> Tensor:
+        if self.max_norm is not None:
+            self._limit_norms(ids, self.max_norm)
+        if self.padding_idx is not None:
+            ids, indptr, factors = _without_padding(ids, indptr, factors, self.padding_idx)
+
+        is_sparse = self.sparse and self.weight.requires_grad and torch.is_grad_enabled()
+        table = self.weight.detach() if is_sparse else self.weight
+        out: Tensor = sf.gather_reduce(table, ids, indptr, self.mode, weight=factors)
+        if is_sparse:
+            out = _SparseGradient.apply(out, self.weight, ids, indptr, factors, self.mode)
+        return out
+
+    def _check_options(self) -> None:
+        if self.mode not in ("sum", "mean", "max"):
+            raise ValueError(
+                f"EmbeddingBag: mode must be 'sum', 'mean' or 'max', but is {self.mode!r}"
+            )
+        if self.sparse and self.mode == "max":
+            raise ValueError("EmbeddingBag: sparse must be False for mode 'max'")
+        if self.scale_grad_by_freq:
+            raise ValueError("EmbeddingBag: scale_grad_by_freq is not supported, and must be False")
+
+    def _flatten(
+        self, input: Tensor, offsets: Tensor | None, factors: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The ids and their factors in 1-D, and the `indptr` of the bags."""
+        if input.ndim not in (1, 2):
+            raise ValueError(
+                f"EmbeddingBag: input must have 1 or 2 axes, but has shape {tuple(input.shape)}"
+            )
+        if factors is not None and factors.shape != input.shape:
+            raise ValueError(
+                f"EmbeddingBag: per_sample_weights must have shape {tuple(input.shape)}, like "
+                f"input, but has shape {tuple(factors.shape)}"
+            )
+        if input.ndim == 1:
+            return input, self._indptr_of(offsets, input.shape[0]), factors
+        if offsets is not None:
+            raise ValueError("EmbeddingBag: offsets must be None, since input has 2 axes")
+        if input.is_nested:
+            indptr = input.offsets()  # type: ignore[attr-defined]
+            return input.values(), indptr, None if factors is None else factors.values()
+        indptr = torch.arange(input.shape[0] + 1, device=input.device).mul_(input.shape[1])
+        return input.reshape(-1), indptr, None if factors is None else factors.reshape(-1)
+
+    def _indptr_of(self, offsets: Tensor | None, count: int) -> Tensor:
+        if offsets is None or offsets.ndim != 1:
+            given = "is None" if offsets is None else f"has shape {tuple(offsets.shape)}"
+            raise ValueError(f"EmbeddingBag: offsets must have 1 axis, like input, but {given}")
+        # Anywhere else, reading it would stall the device or break the graph.
+        is_at_hand = offsets.is_cpu and not torch.compiler.is_compiling()
+        if is_at_hand and offsets.shape[0] and (first := offsets[0].item()):
+            raise ValueError(f"EmbeddingBag: offsets[0] must be 0, but is {first}")
+        return offsets if self.include_last_offset else pad(offsets, (0, 1), value=count)
+
+    def _limit_norms(self, ids: Tensor, max_norm: float) -> None:
+        table = self.weight.detach()
+        used = group_ids(ids, len(table)).ids
+        rows = sf.gather(table, used)
+        norms = torch.linalg.vector_norm(rows, self.norm_type, dim=1, keepdim=True)
+        # torch's formula, so that the results agree.
+        table[used] = torch.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+
+
+def _without_padding(
+    ids: Tensor, indptr: Tensor, factors: Tensor | None, padding: int
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Moves the padding beyond the last bag, which needs no size to be read from the data."""
+    is_padding = (ids == padding).int()
+    _, order = sf.group(is_padding, 2)
+    # Each bound moves back by the padding before it.
+    in_bags = sf.segment_reduce(is_padding, pad(indptr, (1, 0)))
+    factors = None if factors is None else sf.gather(factors, order)
+    return sf.gather(ids, order), indptr - in_bags.cumsum(0), factors
+
+
+class _SparseGradient(torch.autograd.Function):
+    """Gives the table its gradient for bags that were reduced from a detached copy of it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        out: Tensor,
+        table: Tensor,
+        ids: Tensor,
+        indptr: Tensor,
+        factors: Tensor | None,
+        mode: str,
+    ) -> Tensor:
+        # Otherwise the result would be a view that the caller could not change in place.
+        ctx.mark_dirty(out)
+        ctx.save_for_backward(ids, indptr, factors)
+        ctx.shape, ctx.mode = table.shape, mode
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None, None, None]:
+        ids, indptr, factors = ctx.saved_tensors
+        bags = sf.index_from_indptr(indptr)
+        if len(bags) < len(ids):
+            inside = torch.arange(len(bags), device=ids.device) + indptr[0]
+            ids, factors = ids[inside], None if factors is None else factors[inside]
+        shares = grad / indptr.diff().clamp_(min=1)[:, None] if ctx.mode == "mean" else grad
+        used, rows = merge_rows(
+            ids, shares.contiguous(), size=ctx.shape[0], sources=bags, weight=factors
+        )
+        summed = torch.sparse_coo_tensor(
+            used[None], rows, ctx.shape, is_coalesced=True, check_invariants=False
+        )
+        return grad, summed, None, None, None, None
