@@ -1,0 +1,279 @@
+"""The optimizer classes."""
+
+import copy
+import io
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import segfold as sf
+from checks import raises
+
+ROWS = 12
+MAKERS = {
+    "FTRL": lambda params: sf.optim.FTRL(params, lr=0.3, l1=0.1, l2=0.2, beta=0.5),
+    "Adagrad": lambda params: sf.optim.Adagrad(params, lr=0.3, lr_decay=0.1),
+    "SparseAdam": lambda params: sf.optim.SparseAdam(params, lr=0.3),
+}
+every_optimizer = pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+
+
+def weights(device, shape=(ROWS, 5), dtype=torch.float64):
+    values = torch.randn(shape, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    return values.to(device).requires_grad_()
+
+
+def gradient(like, seed, sparse_dim=1):
+    """Uncoalesced and with repeats; dense if `sparse_dim` is None."""
+    generator = torch.Generator().manual_seed(seed)
+    if sparse_dim is None:
+        return torch.randn(like.shape, dtype=like.dtype, generator=generator).to(like.device)
+    ids = torch.randint(1 << 20, (sparse_dim, 9), generator=generator)
+    ids %= torch.tensor(like.shape[:sparse_dim], dtype=torch.int64)[:, None]
+    values = torch.randn(9, *like.shape[sparse_dim:], dtype=like.dtype, generator=generator)
+    return torch.sparse_coo_tensor(ids, values, like.shape, check_invariants=True).to(like.device)
+
+
+def train(optimizer, seeds, sparse_dim=1):
+    for seed in seeds:
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = gradient(parameter, seed, sparse_dim)
+        optimizer.step()
+
+
+def reloaded(optimizer):
+    stream = io.BytesIO()
+    torch.save(optimizer.state_dict(), stream)
+    stream.seek(0)
+    return torch.load(stream, weights_only=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "shape", "sparse_dim"),
+    [
+        ("Adagrad", {}, (ROWS, 5), 1),
+        ("Adagrad", {"lr_decay": 0.3, "initial_accumulator_value": 2, "eps": 0.1}, (ROWS,), 1),
+        ("Adagrad", {"maximize": True, "foreach": False}, (ROWS, 2, 3), 2),
+        ("Adagrad", {"weight_decay": 0.2, "maximize": True}, (70, 130), None),
+        ("Adagrad", {"lr": torch.tensor(0.25)}, (), None),
+        ("SparseAdam", {}, (ROWS, 5), 1),
+        ("SparseAdam", {"betas": (0.5, 0.8), "eps": 0.1, "maximize": True}, (ROWS,), 1),
+        ("SparseAdam", {}, (ROWS, 3), 2),
+    ],
+)
+def test_results_and_state_are_those_of_torch(device, name, options, shape, sparse_dim):
+    ours, theirs = weights(device, shape), weights(device, shape)
+    optimizer = getattr(sf.optim, name)([ours], **options)
+    reference = getattr(torch.optim, name)([theirs], **options)
+    train(optimizer, range(5), sparse_dim)
+    train(reference, range(5), sparse_dim)
+    assert_close(ours, theirs)
+    assert_close(optimizer.state_dict()["state"], reference.state_dict()["state"])
+    assert optimizer.state_dict()["param_groups"] == reference.state_dict()["param_groups"]
+
+
+@pytest.mark.parametrize("name", ["Adagrad", "SparseAdam"])
+@pytest.mark.parametrize("libraries", [(torch, sf), (sf, torch)], ids=["from_torch", "to_torch"])
+def test_checkpoints_move_between_torch_and_segfold(device, name, libraries):
+    first = weights(device)
+    saver = getattr(libraries[0].optim, name)([first], lr=0.3)
+    train(saver, range(3))
+    second = first.detach().clone().requires_grad_()
+    loader = getattr(libraries[1].optim, name)([second])
+    loader.load_state_dict(reloaded(saver))
+    train(saver, range(3, 6))
+    train(loader, range(3, 6))
+    assert_close(second, first)
+
+
+@every_optimizer
+@pytest.mark.parametrize("stop", [0, 3])
+def test_resuming_gives_the_bits_of_an_unbroken_run(device, make, stop):
+    unbroken, first = (weights(device, dtype=torch.float32) for _ in range(2))
+    train(make([unbroken]), range(6))
+    saver = make([first])
+    train(saver, range(stop))
+    resumed = first.detach().clone().requires_grad_()
+    loader = make([resumed])
+    loader.load_state_dict(reloaded(saver))
+    train(loader, range(stop, 6))
+    assert torch.equal(resumed, unbroken)
+
+
+@every_optimizer
+def test_a_pickled_optimizer_goes_on_alike(make):
+    optimizer = make([weights("cpu")])
+    train(optimizer, range(2))
+    twin = pickle.loads(pickle.dumps(optimizer))
+    train(optimizer, [2])
+    train(twin, [2])
+    assert torch.equal(twin.param_groups[0]["params"][0], optimizer.param_groups[0]["params"][0])
+
+
+def test_a_stored_ftrl_state_of_format_1_still_loads():
+    """Never regenerate the file: it stands for the checkpoints that users have."""
+    sample = torch.load(Path(__file__).parent / "data" / "ftrl_state_1.pt", weights_only=True)
+    weight = sample["weight"].requires_grad_()
+    optimizer = sf.optim.FTRL([weight])
+    optimizer.load_state_dict(sample["optimizer"])
+    weight.grad = sample["next_grad"]
+    optimizer.step()
+    assert_close(weight, sample["next_weight"])
+
+
+def test_a_checkpoint_that_does_not_fit_is_refused_and_changes_nothing():
+    def state_of(make, shape=(ROWS, 5)):
+        optimizer = make([weights("cpu", shape)])
+        train(optimizer, [1])
+        return optimizer.state_dict()
+
+    newer = state_of(MAKERS["FTRL"])
+    newer["param_groups"][0]["format"] = 2
+    optimizer = sf.optim.FTRL([weights("cpu")])
+    train(optimizer, [0])
+    before = copy.deepcopy(optimizer.state_dict())
+    for state, words in [
+        (newer, "format 2"),
+        (state_of(MAKERS["Adagrad"]), "another optimizer's"),
+        (state_of(MAKERS["FTRL"], (3, 5)), "accum has shape (3, 5)"),
+    ]:
+        with raises(ValueError, "FTRL", words):
+            optimizer.load_state_dict(state)
+    assert_close(optimizer.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("lr_power", [0, -0.5, -0.3])
+def test_ftrl_from_zero_agrees_with_the_raw_operator(device, lr_power):
+    options = {"lr": 0.3, "l1": 0.4, "lr_power": lr_power, "l2_shrinkage": 0.1}
+    weight = torch.zeros_like(weights(device), requires_grad=True)
+    train(sf.optim.FTRL([weight], l2=0.2, beta=0.6, **options), range(5))
+
+    tables = [torch.full_like(weight, value) for value in (0, 0.1, 0)]
+    for seed in range(5):
+        grad = gradient(weight, seed)
+        rows = grad._values(), grad._indices()[0]
+        sf.sparse_apply_ftrl(*tables, *rows, l2=0.2 + 0.6 / (2 * 0.3), duplicates="sum", **options)
+    assert_close(weight, tables[0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "sparse_dim"), [((ROWS,), 1), ((ROWS, 2, 3), 1), ((ROWS, 2, 3), 3), ((), 0)]
+)
+def test_ftrl_takes_sparse_and_dense_gradients_alike(device, shape, sparse_dim):
+    sparse, dense = weights(device, shape), weights(device, shape)
+    optimizer = MAKERS["FTRL"]([sparse, dense])
+    for seed in range(4):
+        sparse.grad = gradient(sparse, seed, sparse_dim)
+        dense.grad = sparse.grad.to_dense()
+        optimizer.step()
+    assert_close(sparse, dense)
+    assert not torch.equal(dense, weights(device, shape))
+
+
+def test_a_dense_gradient_may_be_laid_out_unlike_its_parameter(device):
+    plain = weights(device, (40, 30))
+    transposed = plain.detach().T.contiguous().T.requires_grad_()
+    train(MAKERS["FTRL"]([plain, transposed]), range(3), None)
+    assert_close(transposed, plain)
+
+
+@pytest.mark.parametrize("lr_power", [0, -0.5, -0.3])
+def test_ftrl_keeps_weights_that_were_loaded_before_its_first_step(device, lr_power):
+    weight = torch.zeros_like(weights(device), requires_grad=True)
+    optimizer = sf.optim.FTRL([weight], l1=0.5, l2=0.3, lr_power=lr_power, beta=0.2)
+    weight.data.copy_(weights(device))
+    weight.grad = torch.zeros_like(weight)
+    optimizer.step()
+    assert_close(weight, weights(device))
+
+
+def test_a_schedule_changes_ftrls_steps_and_not_its_weights(device):
+    weight = weights(device)
+    optimizer = sf.optim.FTRL([weight], lr=1.0, lr_power=0)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, [0.0, 0.5, 0.125, 0.0].__getitem__)
+    for _ in range(3):
+        weight.grad = torch.ones_like(weight)
+        optimizer.step()
+        schedule.step()
+    assert_close(weight, weights(device) - 0.625)
+
+
+@every_optimizer
+def test_groups_have_their_own_options_and_can_be_added_later(device, make):
+    fast, slow, alone, unused = (weights(device) for _ in range(4))
+    optimizer = make([fast])
+    optimizer.add_param_group({"params": [slow], "lr": 0.01})
+    train(optimizer, range(3))
+    train(make([{"params": [alone], "lr": 0.01}]), range(3))
+    make([unused]).step()
+    assert torch.equal(slow, alone)
+    assert not torch.equal(slow, fast)
+    assert torch.equal(unused, weights(device))
+
+
+@every_optimizer
+@pytest.mark.parametrize("layer", [torch.nn.Embedding, torch.nn.EmbeddingBag])
+def test_a_closure_trains_torchs_sparse_layers(device, make, layer):
+    model = layer.from_pretrained(weights(device).detach(), freeze=False, sparse=True)
+    optimizer = make(model.parameters())
+    hooked = []
+    optimizer.register_step_post_hook(lambda *_: hooked.append(True))
+
+    def closure():
+        optimizer.zero_grad()
+        loss = model(torch.tensor([[1, 4, 1], [4, 4, 7]], device=device)).square().sum()
+        loss.backward()
+        return loss
+
+    losses = [optimizer.step(closure).item() for _ in range(20)]
+    assert losses[-1] < losses[0] / 4
+    assert len(hooked) == 20
+
+
+@every_optimizer
+def test_a_refused_step_changes_neither_weights_nor_state(make):
+    weight, half = weights("cpu"), weights("cpu", dtype=torch.float16)
+    optimizer = make([weight])
+    train(optimizer, [0])
+    before = copy.deepcopy((weight, optimizer.state[weight]))
+
+    rows = torch.ones(2, 5, dtype=weight.dtype)
+    weight.grad = torch.sparse_coo_tensor([[0, ROWS]], rows, weight.shape, check_invariants=False)
+    with raises(IndexError, f"indices[1] is {ROWS}"):
+        optimizer.step()
+    optimizer.add_param_group({"params": [half]})
+    with raises(TypeError, "float32 or float64", "float16"):
+        train(optimizer, [1])
+    assert_close((weight, optimizer.state[weight]), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [
+        ("FTRL", "lr", -1),
+        ("FTRL", "l1", float("nan")),
+        ("FTRL", "lr_power", 0.5),
+        ("FTRL", "initial_accumulator", -1),
+        ("FTRL", "beta", -1),
+        ("Adagrad", "eps", float("inf")),
+        ("Adagrad", "differentiable", True),
+        ("SparseAdam", "lr", float("inf")),
+    ],
+)
+def test_a_bad_option_is_refused_as_a_default_and_in_a_group(name, option, value):
+    make = getattr(sf.optim, name)
+    with raises(ValueError, name, option):
+        make([weights("cpu")], **{option: value})
+    with raises(ValueError, name, option):
+        make([{"params": [weights("cpu")], option: value}])
+
+
+def test_a_kind_of_gradient_that_torch_refuses_is_refused():
+    with raises(TypeError, "SparseAdam", "dense"):
+        train(sf.optim.SparseAdam([weights("cpu")]), [0], None)
+    with raises(ValueError, "Adagrad", "weight_decay"):
+        train(sf.optim.Adagrad([weights("cpu")], weight_decay=0.1), [0])
