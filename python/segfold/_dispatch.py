@@ -23,7 +23,7 @@ def call(name: str, *args: Any) -> Any:
 
 def library_of(value: Any) -> str | None:
     """The library of an array: "numpy", "torch" or "cupy"."""
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         return "numpy"
     for library, array_type in (("torch", "Tensor"), ("cupy", "ndarray")):
         module = sys.modules.get(library)
@@ -37,7 +37,7 @@ def _convert_and_call(name: str, args: tuple[Any, ...]) -> Any:
     library = library_of(args[0]) or "numpy"
     converted = list(args)
     for position, (parameter, value) in enumerate(zip(parameters, args, strict=False)):
-        if parameter.kind not in ARRAY_KINDS or value is None:
+        if parameter.kind not in ARRAY_KINDS or (value is None and parameter.accepts_none):
             continue
         if library_of(value) != library:
             value = _adopt(name, parameter, value, args[0], library)

@@ -34,7 +34,7 @@ class Graph:
     def __init__(
         self, edge_index: Index, num_nodes: int | tuple[int, int], *, weight: AnyArray | None = None
     ) -> None:
-        counts = tuple(num_nodes) if isinstance(num_nodes, tuple | list) else (num_nodes,) * 2
+        counts = tuple(num_nodes) if isinstance(num_nodes, (tuple, list)) else (num_nodes,) * 2
         if len(counts) != 2:
             raise ValueError(f"Graph: num_nodes must be one number or two, but is {num_nodes}")
         self._build(edge_index, *counts, weight, reverse=False)

@@ -107,7 +107,7 @@ def integer_list(op: str, name: str, value: Any) -> list[int] | None:
         if len(value.shape) > 1:
             raise ValueError(f"{op}: {name} must be 1-D, but has shape {tuple(value.shape)}")
         value = value.tolist()
-    return list(value) if isinstance(value, list | tuple | range) else [value]
+    return list(value) if isinstance(value, (list, tuple, range)) else [value]
 
 
 def _describe(op: str, parameter: Parameter, value: Any) -> Any:

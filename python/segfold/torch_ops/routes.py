@@ -59,7 +59,7 @@ def call_while_compiling(name: str, args: Sequence[Any]) -> Any:
     """The part of a call that `torch.compile` traces."""
     arguments = [
         torch.tensor(value, dtype=None if len(value) else torch.int64, device=args[0].device)
-        if parameter.kind == "index" and isinstance(value, list | tuple)
+        if parameter.kind == "index" and isinstance(value, (list, tuple))
         else value
         for parameter, value in zip(OPERATORS[name].parameters, args, strict=False)
     ]
