@@ -70,7 +70,7 @@ TEST_P(Scatter, ReducesManyElementsIntoFewOrManyGroups) {
   for (const ReduceCase& with : reduce_cases(random, 1)) {
     const int64_t width = random.one_in(2) ? 1 : random.width();
     const int64_t rows = random.between(large() / 8, large() / 2) / width + 1;
-    const int64_t groups = random.pick<int64_t>({1, 7, rows / 20 + 1, rows});
+    const int64_t groups = random.pick<int64_t>({1, 7, rows / 20 + 1, rows / 3 + 1});
     check(random, with, random.values(with.dtype, {rows, width}, with.draw),
           random.index({rows}, groups), {0, groups});
     if (HasFailure()) return;

@@ -153,10 +153,10 @@ TEST_P(SegmentReduce, ALongFloat32SumDoesNotDrift) {
   }
 }
 
-TEST_P(SegmentReduce, PositionsTooLargeForALaneAreExact) {
+TEST_P(SegmentReduce, PositionsBeyond32BitsAreExact) {
+  if (simulated()) GTEST_SKIP() << "the grid has a block for each few hundred elements";
   const Tensor one = array(kFloat32, {1});
-  // The simulator would run a block for each few hundred elements, in a segment or not.
-  const Scalar far = int64_t{1} << (simulated() ? 24 : 33);
+  const Scalar far = int64_t{1} << 33;
   const Reduced result = reduced(repeated(one, {static_cast<int64_t>(far) + 999}),
                                  array(kInt64, {far + 1, far + 3, far + 3, far + 900}),
                                  {.reduce = kMax, .return_arg = true});

@@ -1,15 +1,12 @@
 #include "simulator/fiber.h"
 
-#include <sanitizer/common_interface_defs.h>
 #include <sys/mman.h>
 
 #include <cstdint>
 #include <cstdlib>
 #include <new>
 
-// These are null unless the program runs under ASan.
-#pragma weak __sanitizer_start_switch_fiber
-#pragma weak __sanitizer_finish_switch_fiber
+#include "simulator/asan.h"
 
 // Pushes the callee-saved registers, stores the stack pointer in `*from`, and pops those at `to`.
 extern "C" void segfold_switch_stacks(void** from, void* to);

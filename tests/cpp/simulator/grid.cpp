@@ -1,7 +1,5 @@
 #include "simulator/grid.h"
 
-#include <sanitizer/asan_interface.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -14,6 +12,7 @@
 #include <vector>
 
 #include "core/message.h"
+#include "simulator/asan.h"
 #include "simulator/fiber.h"
 #include "support/arrays.h"
 #include "support/random.h"
@@ -235,7 +234,7 @@ void SharedObject::renew(size_t bytes, size_t alignment) {
     // No better aligned than a GPU promises, as far as ASan's 8-byte granules allow.
     const size_t lead = std::max<size_t>(alignment, 8);
     memory_ = test::poisoned_memory(lead + bytes, 0);
-    ASAN_POISON_MEMORY_REGION(memory_.get(), lead);
+    if (__asan_poison_memory_region != nullptr) __asan_poison_memory_region(memory_.get(), lead);
     data_ = static_cast<std::byte*>(memory_.get()) + lead;
   }
   // NaN or -1, then huge, then very negative.
