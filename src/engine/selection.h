@@ -114,6 +114,8 @@ struct TopkJob {
 
 // out[s] = how many results segment `s` gives: its length, or its `k` if that is less.
 struct KeptJob {
+  // Without a batch.
+  Frame frame;
   Segments segments;
   // `k_per_segment` if present, or else `k`.
   int64_t k = 0;
@@ -121,7 +123,6 @@ struct KeptJob {
   int64_t* out = nullptr;
 
   SEGFOLD_INLINE void count(int64_t segment) const {
-    const Frame frame;
     const Bounds bounds(segments, frame, 0);
     out[segment] = lesser_of(bounds[segment + 1] - bounds[segment],
                              k_per_segment ? IndexList(k_per_segment, frame, 0)[segment] : k);

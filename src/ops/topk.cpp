@@ -88,7 +88,7 @@ int64_t most_kept(const Call& call) {
 // Checks the arguments' entries, and fills in the result's `indptr`.
 void delimit_result(Call& call, const TensorView& kept) {
   call.check_indptr("indptr", call.array("src").shape[0], "src has ", " elements");
-  KeptJob job{segments_of(call), most_kept(call)};
+  KeptJob job{{}, segments_of(call), most_kept(call)};
   if (const TensorView* k = call.optional_array("k_per_segment")) {
     call.launch(&Backend::check, CheckJob{.op = call.op_name(),
                                           .name = "k",

@@ -1,0 +1,176 @@
+// The kernels that give each line to a few lanes, or to one block.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cuda/topk_groups.h"
+#include "cuda/topk_radix.h"
+#include "cuda/topk_sort.h"
+
+namespace segfold::cuda {
+
+// A team of `1 << lane_bits` lanes holds a whole line. An element's rank is the number of better
+// ones, which it counts as they are passed round.
+template <class Word>
+struct RankTinyLines {
+  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kPerLane = 4;
+  static constexpr int kLongest = tuned(64, 16);
+
+  TopkTask<Word> task;
+  int lane_bits;
+
+  SEGFOLD_DEVICE void operator()() const {
+    if (task.fault.raised()) return;
+    const int lanes = 1 << lane_bits;
+    const int lane = lane_id() & (lanes - 1);
+    for_each_in_grid(round_up(task.lines << lane_bits, kWarpSize), [&](int64_t thread) {
+      const int64_t number = thread >> lane_bits;
+      TopkLine line = number < task.lines ? task.line(number) : TopkLine{};
+      if (line.length > task.longest_tiny) line = {};
+      Item<Word> items[kPerLane];
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kPerLane; ++i) items[i].element = i * lanes + lane;
+      task.reader(line).read(items);
+      SEGFOLD_UNROLL
+      for (Item<Word>& item : items) {
+        if (static_cast<int>(item.element) >= line.length) item.key = kWorstKey<Word>;
+      }
+      int ranks[kPerLane] = {};
+      SEGFOLD_NO_UNROLL
+      for (int source = 0; source < lanes; ++source) count_better(items, source, lane, ranks);
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kPerLane; ++i) {
+        if (ranks[i] < line.k) task.write_result(line, ranks[i], items[i]);
+      }
+    });
+  }
+
+ private:
+  static SEGFOLD_DEVICE void count_better(const Item<Word> (&items)[kPerLane], int source, int lane,
+                                          int (&ranks)[kPerLane]) {
+    SEGFOLD_UNROLL
+    for (int j = 0; j < kPerLane; ++j) {
+      const Word other = shuffle(items[j].key, lane_id() - lane + source);
+      SEGFOLD_UNROLL
+      for (int i = 0; i < kPerLane; ++i) {
+        const bool wins_ties = j < i || (j == i && source < lane);
+        ranks[i] += (wins_ties ? other <= items[i].key : other < items[i].key) ? 1 : 0;
+      }
+    }
+  }
+};
+
+// Selects a line's results, and sorts them if they fit in shared memory.
+template <class Word, int kBlock>
+struct SelectInBlock {
+  static constexpr int kThreads = kBlock;
+  static constexpr int kBlocksPerSm = 1024 / kThreads;
+  static constexpr int kMostHeld = std::min(kThreads, kSortThreads) * kSortedPerThread<Word>;
+  static constexpr int kMostGroups = std::min<int>(kMostHeld, 9216 / sizeof(Word));
+  using Radix = RadixSelect<Word, kThreads>;
+
+  TopkTask<Word> task;
+  Groups<Word> groups;
+  // The identity, for reading minima.
+  KeyMap<Word> unchanged;
+  // The line of the first block.
+  int64_t first;
+
+  struct Shared {
+    union {
+      Word counts[Radix::kBins];
+      Item<Word> items[kMostHeld];
+    };
+    uint32_t groups[kMostGroups];
+    // Here they take no registers.
+    TopkLine line;
+    int64_t slot;
+  };
+
+  SEGFOLD_DEVICE void operator()() const {
+    if (task.fault.raised()) return;
+    Shared& memory = shared<Shared>();
+    const int64_t number = first + block_id();
+    if (thread_id() == 0) {
+      memory.line = task.line(number);
+      memory.slot = task.slot(number);
+    }
+    sync_block();
+    const TopkLine& line = memory.line;
+    if (line.k == 0 || line.length <= task.longest_tiny) return;
+    const bool sorts = groups.minima != nullptr || (task.job.sorted && line.k <= kMostHeld);
+    const int count =
+        line.length <= task.longest_whole ? select(number, line, sorts) : load_chosen(line, sorts);
+    if (!sorts) return;
+    sort_in_block<kThreads>(memory.items, count);
+    for (int rank = thread_id(); rank < line.k; rank += kThreads) {
+      task.write_result(line, rank, memory.items[rank]);
+    }
+  }
+
+ private:
+  // Sorting a few items too many is cheaper than one more pass.
+  static SEGFOLD_DEVICE Word with_slack(Word k, Word most) {
+    return lesser_of<Word>(k + k / 4 + tuned(16, 2), most);
+  }
+
+  SEGFOLD_DEVICE int load_chosen(const TopkLine& line, bool sorts) const {
+    const int count = sorts ? static_cast<int>(line.k) : 0;
+    for (int i = thread_id(); i < count; i += kThreads) {
+      shared<Shared>().items[i] = task.chosen.get(shared<Shared>().slot + i);
+    }
+    return count;
+  }
+
+  // Narrows `entries` down to the best groups. Returns a key that k of their elements reach.
+  SEGFOLD_DEVICE Word keep_best_groups(int64_t number, Word k, Entries<Word>& entries) const {
+    Shared& memory = shared<Shared>();
+    const Entries<Word> minima = {{groups.minima + number * groups.per_line, 1,
+                                   static_cast<Word>(groups.per_line), sizeof(Word), unchanged},
+                                  0,
+                                  static_cast<Word>(groups.per_line)};
+    const Cutoff<Word> cutoff = Radix::find_cutoff(minima, 8 * entries.reader.size, k,
+                                                   with_slack(k, kMostGroups), memory.counts);
+    const Tally<Word> tally =
+        compact<kThreads>(minima, cutoff, {}, [&](Word place, Item<Word> item) {
+          memory.groups[place] = static_cast<uint32_t>(item.element);
+        });
+    sync_block();
+    entries.end = tally.kept(cutoff) << groups.bits;
+    entries.groups = memory.groups;
+    entries.group_bits = groups.bits;
+    entries.lead = Groups<Word>::lead_of(entries.reader);
+    return cutoff.high;
+  }
+
+  // If `sorts`, leaves the results among the shared items, and returns how many those are.
+  SEGFOLD_DEVICE int select(int64_t number, const TopkLine& line, bool sorts) const {
+    Shared& memory = shared<Shared>();
+    Entries<Word> entries = {task.reader(line), 0, static_cast<Word>(line.length)};
+    // As a rule, few more than k elements are as good as the groups that hold them.
+    bool guesses = groups.minima != nullptr;
+    Cutoff<Word> cutoff = {0, guesses ? keep_best_groups(number, line.k, entries) : 0, kMostHeld};
+    SEGFOLD_NO_UNROLL
+    for (;; guesses = false) {
+      if (!guesses) {
+        const auto k = static_cast<Word>(line.k);
+        cutoff = Radix::find_cutoff(entries, 8 * entries.reader.size, k,
+                                    sorts ? with_slack(k, kMostHeld) : k, memory.counts);
+      }
+      const Tally<Word> tally =
+          compact<kThreads>(entries, cutoff, {}, [&](Word place, Item<Word> item) {
+            if (sorts) {
+              memory.items[place] = item;
+            } else {
+              task.choose(line, memory.slot, static_cast<int64_t>(place), item);
+            }
+          });
+      if (!guesses || tally.inside <= kMostHeld) return static_cast<int>(tally.kept(cutoff));
+      sync_block();
+    }
+  }
+};
+
+}  // namespace segfold::cuda
