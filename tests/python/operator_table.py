@@ -154,9 +154,20 @@ OPERATORS = {
         lambda rng, n: (*attention(rng, n), floats(rng, n.elements, n.heads)),
     ),
     "axis_reduce": Case(lambda x: sf.axis_reduce(x, [0, -1], "std"), dense),
+    "topk": Case(lambda x, k: sf.topk(x, k, 1), lambda rng, n: (*dense(rng, n), n.heads - 1)),
+    "segment_topk": Case(
+        lambda src, indptr, k, size: sf.segment_topk(src, indptr, k, size=size),
+        lambda rng, n: (floats(rng, n.elements), indptr(rng, n), n.heads, n.elements),
+    ),
 }
 
 VARIANTS = {
+    "topk-smallest-unsorted": Case(lambda x: sf.topk(x, 2, largest=False, sorted=False), dense),
+    "segment_topk-per_segment": Case(
+        lambda src, indptr, k: sf.segment_topk(src, indptr, k),
+        lambda rng, n: (floats(rng, n.elements), indptr(rng, n), rng.integers(0, 5, n.groups)),
+        data_dependent=True,
+    ),
     "segment_softmax-log-batched": Case(
         lambda src, indptr: sf.segment_softmax(src, indptr, log=True), batched
     ),
