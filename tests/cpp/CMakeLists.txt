@@ -33,3 +33,15 @@ foreach(set IN LISTS SEGFOLD_INSTRUCTION_SETS)
   string(APPEND all_but_backends ":*/${set}")
 endforeach()
 add_test_group(common ${all_but_backends})
+
+# A sanitized library would need the example to be sanitized too.
+if(NOT SEGFOLD_SANITIZE)
+  add_test(NAME installed_example COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR}
+    -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp -DWORK=${CMAKE_CURRENT_BINARY_DIR}/example
+    -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/installed_example.cmake)
+endif()
+
+# Never built: it puts the example into compile_commands.json, for clang-tidy.
+add_executable(segfold_example EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/cpp/example.cpp)
+target_link_libraries(segfold_example PRIVATE segfold::segfold)
