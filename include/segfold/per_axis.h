@@ -15,7 +15,8 @@ inline constexpr int kMaxRank = 16;
 template <class T>
 class PerAxis {
  public:
-  constexpr PerAxis() = default;
+  // Leaves the unused values alone: clearing them would weigh on small calls.
+  constexpr PerAxis() {}  // NOLINT(modernize-use-equals-default)
   PerAxis(std::initializer_list<T> values) : PerAxis(values.begin(), values.end()) {}
   template <class Source>
   PerAxis(const Source* first, const Source* last) {
@@ -67,7 +68,9 @@ class PerAxis {
 
  private:
   int size_ = 0;
-  T values_[kMaxRank] = {};
+  union {
+    T values_[kMaxRank];
+  };
 };
 
 /// A shape or its strides.

@@ -16,7 +16,7 @@ class Framework:
     types: tuple[type, ...]
     #: The library's dtype for each of `_native.DTYPES`.
     dtypes: list[Any]
-    #: `empty(like, shape, dtype=...)`, or for NumPy `empty(shape, dtype)`.
+    #: `empty(like, *shape, dtype=like.dtype)`, or for NumPy `empty(shape, dtype)`.
     empty: Callable[..., Any]
     #: Exports an array. NumPy has none: its buffers are read directly, by `dtype_codes`.
     to_dlpack: Callable[[Any], Any] | None = None
@@ -56,9 +56,11 @@ _native.add_framework(_NUMPY)
 def add_cupy() -> None:
     import cupy
 
-    def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    def empty(like: Any, *sizes: Any, dtype: Any = None) -> Any:
         with like.device:
-            return cupy.empty(shape, dtype)
+            return cupy.empty(
+                sizes if sizes != ((),) else (), like.dtype if dtype is None else dtype
+            )
 
     _native.add_framework(
         Framework(

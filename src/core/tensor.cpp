@@ -31,7 +31,11 @@ TensorView TensorView::with_new_axis(int axis) const {
 }
 
 void require_count(const Dims& shape, int64_t count) {
-  if (product(shape) != count) {
+  int64_t total = 1;
+  const auto is_invalid = [&](int64_t size) {
+    return size < 0 || __builtin_mul_overflow(total, size, &total);
+  };
+  if (std::any_of(shape.begin(), shape.end(), is_invalid) || total != count) {
     fail<ValueError>("view: shape ", shape, " does not fit ", count, " elements");
   }
 }

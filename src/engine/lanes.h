@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
 #include <limits>
 #include <type_traits>
 
@@ -53,6 +54,12 @@ SEGFOLD_INLINE bool is_nan(T x) {
   return x != x;  // NOLINT(misc-redundant-expression)
 }
 
+template <Number T>
+SEGFOLD_INLINE bool same_bits(T a, T b) {
+  using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
+  return __builtin_bit_cast(Bits, a) == __builtin_bit_cast(Bits, b);
+}
+
 // `kept`, unless `x` is beyond it. A NaN in `kept` stays; a NaN in `x` may give either.
 template <Number T>
 SEGFOLD_INLINE T greater_of(T x, T kept) {
@@ -86,8 +93,8 @@ SEGFOLD_INLINE T times(T a, T b) {
 }
 
 template <Number T>
-SEGFOLD_INLINE T magnitude(T x) {
-  return std::fabs(x);
+SEGFOLD_INLINE T negative_magnitude(T x) {
+  return -std::fabs(x);
 }
 
 template <Number T>
@@ -95,10 +102,10 @@ SEGFOLD_INLINE T square_root(T x) {
   return std::sqrt(x);
 }
 
-// For `x <= 0`, -inf included. A NaN may give anything.
+// For `x <= 0`, -inf included. A NaN gives 0.
 template <Number T>
 SEGFOLD_INLINE T exp_of_negative(T x) {
-  return std::exp(x);
+  return std::exp(greater_of(x, bottom<T>()));
 }
 
 // For finite `x >= 1`.

@@ -4,6 +4,7 @@
 //
 //   identity(first)          the state before any element; `first` is where the segment, or any
 //                            non-empty part of it that will be merged in, begins
+//   start(x, position)       the state of one element
 //   add(state, x, position)  takes an element that comes after all those in `state`
 //   merge(a, b)              joins the states of two disjoint sets of elements, in either order
 //   finish(state, count, f)  turns the state of a non-empty group into its result, in slot 0
@@ -58,6 +59,10 @@ struct Sum : ReducerDefaults {
     return {V(0)};
   }
   template <class V>
+  static SEGFOLD_INLINE State<V, 1> start(V x, V /*position*/) {
+    return {x};
+  }
+  template <class V>
   static SEGFOLD_INLINE State<V, 1> add(State<V, 1> state, V x, V /*position*/) {
     return {plus(state.slot[0], x)};
   }
@@ -78,6 +83,10 @@ struct Prod : ReducerDefaults {
   template <class V>
   static SEGFOLD_INLINE State<V, 1> identity(V /*first*/) {
     return {V(1)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 1> start(V x, V /*position*/) {
+    return {x};
   }
   template <class V>
   static SEGFOLD_INLINE State<V, 1> add(State<V, 1> state, V x, V /*position*/) {
@@ -101,6 +110,10 @@ struct Extreme : ReducerDefaults {
     return {V(kLargest ? bottom<LaneOf<V>>() : top<LaneOf<V>>())};
   }
   template <class V>
+  static SEGFOLD_INLINE State<V, 1> start(V x, V /*position*/) {
+    return {x};
+  }
+  template <class V>
   static SEGFOLD_INLINE State<V, 1> add(State<V, 1> state, V x, V /*position*/) {
     return {best(state.slot[0], x)};
   }
@@ -118,24 +131,27 @@ struct ArgExtreme : ReducerDefaults {
   static constexpr bool kHasPosition = true;
 
   template <class V>
-  static SEGFOLD_INLINE auto beats(V x, V kept) {
-    return both(!(kLargest ? x <= kept : kept <= x), !is_nan(kept));
-  }
-  template <class V>
   static SEGFOLD_INLINE State<V, 2> identity(V first) {
     return {Extreme<kLargest>::identity(first).slot[0], first};
   }
   template <class V>
+  static SEGFOLD_INLINE State<V, 2> start(V x, V position) {
+    return {select(is_nan(x), V(std::numeric_limits<LaneOf<V>>::quiet_NaN()), x), position};
+  }
+  // All NaNs are given the same bits, so the value changes exactly where an element wins.
+  template <class V>
   static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V position) {
-    // The value does not wait for the comparison, which would lengthen the chain between elements.
-    return {Extreme<kLargest>::best(state.slot[0], x),
-            select(beats(x, state.slot[0]), position, state.slot[1])};
+    const V kept = state.slot[0];
+    const V best = select(is_nan(x), V(std::numeric_limits<LaneOf<V>>::quiet_NaN()),
+                          kLargest ? greater_of(x, kept) : lesser_of(x, kept));
+    return {best, select(same_bits(best, kept), state.slot[1], position)};
   }
   template <class V>
   static SEGFOLD_INLINE State<V, 2> merge(State<V, 2> a, State<V, 2> b) {
-    const auto take = either(beats(b.slot[0], a.slot[0]),
-                             both(!beats(a.slot[0], b.slot[0]), b.slot[1] < a.slot[1]));
-    return {select(take, b.slot[0], a.slot[0]), select(take, b.slot[1], a.slot[1])};
+    const auto swap = b.slot[1] < a.slot[1];
+    const auto earlier =
+        start(select(swap, b.slot[0], a.slot[0]), select(swap, b.slot[1], a.slot[1]));
+    return add(earlier, select(swap, a.slot[0], b.slot[0]), select(swap, a.slot[1], b.slot[1]));
   }
 };
 
@@ -148,6 +164,10 @@ struct Variance : ReducerDefaults {
   template <class V>
   static SEGFOLD_INLINE State<V, 4> identity(V /*first*/) {
     return {V(0), V(0), V(0), V(0)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 4> start(V x, V /*position*/) {
+    return {x - x, V(1), x, V(0)};
   }
   template <class V>
   static SEGFOLD_INLINE State<V, 4> add(State<V, 4> state, V x, V /*position*/) {
@@ -188,14 +208,17 @@ struct LogSumExp : ReducerDefaults {
     return {V(bottom<LaneOf<V>>()), V(0)};
   }
   template <class V>
-  static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V /*position*/) {
-    return merge(state, State<V, 2>{x, V(1)});
+  static SEGFOLD_INLINE State<V, 2> start(V x, V /*position*/) {
+    return {x, V(1)};
+  }
+  template <class V>
+  static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V position) {
+    return merge(state, start(x, position));
   }
   template <class V>
   static SEGFOLD_INLINE State<V, 2> merge(State<V, 2> a, State<V, 2> b) {
     // The total does not matter once the maximum is infinite or NaN.
-    const V distance = magnitude(a.slot[0] - b.slot[0]);
-    const V ratio = select(is_nan(distance), V(0), exp_of_negative(V(0) - distance));
+    const V ratio = exp_of_negative(negative_magnitude(a.slot[0] - b.slot[0]));
     const auto rises = a.slot[0] < b.slot[0];
     return {Extreme<true>::best(a.slot[0], b.slot[0]),
             select(rises, b.slot[1], a.slot[1]) + ratio * select(rises, a.slot[1], b.slot[1])};
@@ -223,6 +246,10 @@ struct IntegerMean : ReducerDefaults {
     return {V(0), V(0)};
   }
   template <class V>
+  static SEGFOLD_INLINE State<V, 2> start(V x, V /*position*/) {
+    return {high_word(x), low_word(x)};
+  }
+  template <class V>
   static SEGFOLD_INLINE State<V, 2> add(State<V, 2> state, V x, V /*position*/) {
     return {plus(state.slot[0], high_word(x)), plus(state.slot[1], low_word(x))};
   }
@@ -245,6 +272,10 @@ struct IntegerMean : ReducerDefaults {
     return static_cast<int64_t>(total / count - (total % count < 0 ? 1 : 0));
   }
 };
+
+// Whether a step takes only an instruction or three, so that the loop around it matters.
+template <class R>
+inline constexpr bool kIsLight = R::kSlots == 1 || R::kHasPosition;
 
 // Calls `body(reducer)` with the reducer of a reduction in lanes of type Lane.
 template <class Lane, class Body>

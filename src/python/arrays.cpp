@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <array>
 #include <cstdint>
 #include <deque>
 
@@ -130,13 +131,34 @@ std::optional<TensorView> Framework::view_of_capsule(nb::handle array) const {
                                  : packed_strides(shape)};
 }
 
-std::pair<nb::object, TensorView> Framework::empty(nb::handle like, Device device, Dtype dtype,
-                                                   const Dims& shape) const {
+// torch parses its arguments fastest with each size on its own, and with no dtype.
+nb::object Framework::call_empty(nb::handle like, const Dims& shape, nb::handle dtype) const {
+  static const nb::handle keywords =
+      nb::make_tuple(nb::steal(PyUnicode_InternFromString("dtype"))).release();
+  std::array<nb::object, kMaxRank> sizes;
+  std::array<PyObject*, kMaxRank + 2> arguments = {like.ptr()};
+  const int count = std::max(shape.size(), 1);
+  for (int axis = 0; axis < count; ++axis) {
+    sizes[axis] = shape.empty() ? tuple_of(shape) : nb::int_(shape[axis]);
+    arguments[axis + 1] = sizes[axis].ptr();
+  }
+  arguments[count + 1] = dtype.ptr();
+  PyObject* array = PyObject_Vectorcall(empty_.ptr(), arguments.data(), count + 1,
+                                        dtype ? keywords.ptr() : nullptr);
+  if (array == nullptr) throw nb::python_error();
+  return nb::steal(array);
+}
+
+std::pair<nb::object, TensorView> Framework::empty(nb::handle like, const TensorView& like_view,
+                                                   Dtype dtype, const Dims& shape) const {
+  const Device device = like_view.device;
   const nb::object type = dtypes_[static_cast<int>(dtype)];
   nb::object array;
   try {
-    array = to_dlpack_.is_none() ? empty_(tuple_of(shape), type)
-                                 : empty_(like, tuple_of(shape), nb::arg("dtype") = type);
+    array =
+        to_dlpack_.is_none()
+            ? empty_(tuple_of(shape), type)
+            : call_empty(like, shape, dtype == like_view.dtype ? nb::handle() : nb::handle(type));
   } catch (const nb::python_error& error) {
     // torch reports a failed allocation as a RuntimeError.
     if (!error.matches(PyExc_MemoryError) && !error.matches(PyExc_RuntimeError)) throw;
@@ -149,13 +171,14 @@ std::pair<nb::object, TensorView> Framework::empty(nb::handle like, Device devic
   return {std::move(array), {data, dtype, device, shape, packed_strides(shape)}};
 }
 
-Context Framework::context_for(nb::handle like, Device device) const {
+Context Framework::context_for(nb::handle like, const TensorView& like_view) const {
+  const Device device = like_view.device;
   if (device.kind == DeviceKind::kCpu) {
     return {.threads = threads_.is_none() ? 0 : nb::cast<int>(threads_())};
   }
-  const auto allocate = [this, like, device](size_t bytes) {
+  const auto allocate = [this, like, &like_view](size_t bytes) {
     const nb::gil_scoped_acquire gil;
-    auto [array, view] = empty(like, device, Dtype::kUInt8, {static_cast<int64_t>(bytes)});
+    auto [array, view] = empty(like, like_view, Dtype::kUInt8, {static_cast<int64_t>(bytes)});
     return std::shared_ptr<void>(view.data, [owner = array.release()](void* /*data*/) {
       const nb::gil_scoped_acquire gil;
       owner.dec_ref();

@@ -22,11 +22,11 @@ class Framework {
   std::optional<TensorView> view_of(nb::handle array, bool to_write) const;
 
   // A packed array on the device of `like`, and its view. Throws a MemoryError.
-  std::pair<nb::object, TensorView> empty(nb::handle like, Device device, Dtype dtype,
+  std::pair<nb::object, TensorView> empty(nb::handle like, const TensorView& like_view, Dtype dtype,
                                           const Dims& shape) const;
 
   // The library's threads, and on a GPU its current stream and its allocator.
-  Context context_for(nb::handle like, Device device) const;
+  Context context_for(nb::handle like, const TensorView& like_view) const;
 
   // torch alone has these; they are None for the others.
   nb::object is_watched;
@@ -38,6 +38,8 @@ class Framework {
  private:
   std::optional<TensorView> view_of_buffer(nb::handle array, bool to_write) const;
   std::optional<TensorView> view_of_capsule(nb::handle array) const;
+
+  nb::object call_empty(nb::handle like, const Dims& shape, nb::handle dtype) const;
 
   nb::object types_;
   nb::object dtypes_;

@@ -2,6 +2,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include <array>
+#include <span>
 #include <vector>
 
 #include "core/message.h"
@@ -25,10 +27,10 @@ nb::handle argument_at(const nb::tuple& given, size_t position) {
 
 // Runs a call whose arrays are all in `arguments`, and returns its results as a list.
 nb::list execute(const Operator& op, const Framework& framework, const nb::tuple& given,
-                 const std::vector<Argument>& arguments) {
+                 std::span<const Argument> arguments) {
   const nb::handle like = given[0];
-  const Device device = std::get<TensorView>(arguments[0]).device;
-  const Context context = framework.context_for(like, device);
+  const auto& like_view = std::get<TensorView>(arguments[0]);
+  const Context context = framework.context_for(like, like_view);
   Call call(op, arguments, context);
   if (call.needs_measuring()) {
     const nb::gil_scoped_release others_may_run;
@@ -37,7 +39,7 @@ nb::list execute(const Operator& op, const Framework& framework, const nb::tuple
   nb::list results;
   int64_t elements = 0;
   call.allocate_outputs([&](Dtype dtype, const Dims& shape) {
-    auto [array, view] = framework.empty(like, device, dtype, shape);
+    auto [array, view] = framework.empty(like, like_view, dtype, shape);
     results.append(array);
     elements += view.count();
     return view;
@@ -48,7 +50,7 @@ nb::list execute(const Operator& op, const Framework& framework, const nb::tuple
     if (op.signature.parameters[position].kind == Kind::kTable) results.append(given[position]);
   }
   std::optional<nb::gil_scoped_release> others_may_run;
-  if (elements >= kElementsWorthReleasing || device.kind != DeviceKind::kCpu)
+  if (elements >= kElementsWorthReleasing || like_view.device.kind != DeviceKind::kCpu)
     others_may_run.emplace();
   call.run();
   others_may_run.reset();
@@ -58,26 +60,40 @@ nb::list execute(const Operator& op, const Framework& framework, const nb::tuple
   return results;
 }
 
-// Absent if some array needs converting first. `plain_only` also turns away subclasses.
-std::optional<std::vector<Argument>> arguments_from(const Signature& op, const Framework& framework,
-                                                    const nb::tuple& given, bool plain_only) {
-  std::vector<Argument> arguments;
-  arguments.reserve(op.parameters.size());
-  for (const Parameter& parameter : op.parameters) {
-    const nb::handle value = argument_at(given, arguments.size());
-    if (!is_array(parameter.kind) || value.is_none()) {
-      arguments.push_back(option_from(op, parameter, value));
-      continue;
+// A call's converted arguments. They stay off the heap, which would cost a small call a tenth more.
+class Converted {
+ public:
+  // False if some array needs converting first. `plain_only` also turns away subclasses.
+  bool read(const Signature& op, const Framework& framework, const nb::tuple& given,
+            bool plain_only) {
+    for (const Parameter& parameter : op.parameters) {
+      const nb::handle value = argument_at(given, count_);
+      Argument& argument = values_.at(count_++);
+      if (!is_array(parameter.kind) || value.is_none()) {
+        argument = option_from(op, parameter, value);
+        continue;
+      }
+      if (!framework.owns(value, !plain_only)) return false;
+      const std::optional<TensorView> view =
+          framework.view_of(value, parameter.kind == Kind::kTable);
+      if (!view) return false;
+      // A lazy negation arises only from complex numbers, and an export does not show it.
+      if (is_floating(view->dtype) && !framework.is_negated.is_none() &&
+          is_true(framework.is_negated(value)))
+        return false;
+      argument = *view;
     }
-    if (!framework.owns(value, !plain_only)) return std::nullopt;
-    if (!framework.is_negated.is_none() && is_true(framework.is_negated(value)))
-      return std::nullopt;
-    const std::optional<TensorView> view = framework.view_of(value, parameter.kind == Kind::kTable);
-    if (!view) return std::nullopt;
-    arguments.emplace_back(*view);
+    return true;
   }
-  return arguments;
-}
+
+  std::span<Argument> all() { return {values_.data(), count_}; }
+
+ private:
+  static constexpr size_t kMostParameters = 16;
+
+  std::array<Argument, kMostParameters> values_;
+  size_t count_ = 0;
+};
 
 bool needs_gradient(const Signature& op, const Framework& framework, const nb::tuple& given) {
   static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
@@ -92,12 +108,13 @@ bool needs_gradient(const Signature& op, const Framework& framework, const nb::t
   return false;
 }
 
-// A call that has been converted, but not yet run. torch's autograd runs it from inside a node.
+// A call that has been converted, but not yet run. torch's autograd runs it from inside a node,
+// before `record` returns: it is valid only that long.
 struct Pending {
   const Operator& op;
   const Framework& framework;
-  nb::tuple given;
-  std::vector<Argument> arguments;
+  const nb::tuple& given;
+  std::span<Argument> arguments;
 };
 
 // The fast way: one result or a tuple, or NotImplemented unless all arrays are plain ones of one
@@ -108,12 +125,12 @@ nb::object call(std::string_view name, const nb::tuple& given) {
   const Framework* framework = framework_of(given[0], false);
   if (framework == nullptr) return declined();
   if (!framework->is_watched.is_none() && is_true(framework->is_watched())) return declined();
-  auto arguments = arguments_from(op.signature, *framework, given, true);
-  if (!arguments) return declined();
+  Converted arguments;
+  if (!arguments.read(op.signature, *framework, given, true)) return declined();
   if (needs_gradient(op.signature, *framework, given)) {
-    return framework->record(name, given, Pending{op, *framework, given, std::move(*arguments)});
+    return framework->record(name, given, Pending{op, *framework, given, arguments.all()});
   }
-  const nb::list results = execute(op, *framework, given, *arguments);
+  const nb::list results = execute(op, *framework, given, arguments.all());
   return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
 }
 
@@ -121,13 +138,12 @@ nb::object call(std::string_view name, const nb::tuple& given) {
 nb::list run(std::string_view name, const nb::args& given) {
   const Operator& op = find_operator(name);
   const Framework* framework = framework_of(given[0], true);
-  const auto arguments =
-      framework != nullptr ? arguments_from(op.signature, *framework, given, false) : std::nullopt;
-  if (!arguments) {
+  Converted arguments;
+  if (framework == nullptr || !arguments.read(op.signature, *framework, given, false)) {
     fail<TypeError>(name, ": expected arrays of one library and of supported dtypes, with at most ",
                     kMaxRank, " axes, in aligned memory on the CPU or on a CUDA device");
   }
-  return execute(op, *framework, given, *arguments);
+  return execute(op, *framework, given, arguments.all());
 }
 
 nb::list infer_specs(std::string_view name, const nb::tuple& given) {
@@ -180,7 +196,7 @@ void define(nb::module_& module) {
   module.attr("MAX_RANK") = kMaxRank;
 
   nb::class_<Pending>(module, "Pending").def("run", [](Pending& pending, int flag_to_set) {
-    if (flag_to_set >= 0) pending.arguments.at(flag_to_set) = true;
+    if (flag_to_set >= 0) pending.arguments[flag_to_set] = true;
     return execute(pending.op, pending.framework, pending.given, pending.arguments);
   });
   module.def("call", call);

@@ -77,7 +77,7 @@ class Segments(AxisGroups):
         return result
 
     def sizes(self, like: Tensor) -> Tensor:
-        return lined_up(self.indptr[..., 1:] - self.indptr[..., :-1], like)
+        return lined_up(self.indptr.diff(), like)
 
     def inside(self, x: Tensor) -> Tensor:
         positions = torch.arange(self.length, device=x.device)
@@ -136,4 +136,6 @@ class Axes(Groups):
 
 def lined_up(array: Tensor, like: Tensor) -> Tensor:
     """`array` with trailing axes of length 1, up to the rank of `like`."""
-    return array[(..., *(None,) * (like.ndim - array.ndim))]
+    for _ in range(like.ndim - array.ndim):
+        array = array.unsqueeze(-1)
+    return array

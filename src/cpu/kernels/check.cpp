@@ -17,16 +17,16 @@ constexpr int64_t kEntriesPerTask = 65536;
 // the array. `first` is the stretch's place in row-major order.
 template <class Body>
 void for_each_stretch(int threads, const TensorView& array, const Body& body) {
-  const int64_t length = array.rank() == 0 ? 1 : array.shape.back();
   const int64_t stride = array.rank() == 0 ? 0 : array.strides.back();
   visit_index(array.dtype, [&]<class Index>(Index) {
     const auto* entries = static_cast<const Index*>(array.data);
     parallel_ranges(threads, array.count(), kEntriesPerTask, [&](int64_t first, int64_t end) {
-      if (array.rank() <= 1) return body(entries + first * stride, stride, end - first, first);
-      Odometer(array.shape, array.strides, first)
-          .for_each_line(static_cast<int>(end - first), [&](int64_t offset, int done, int count) {
-            body(entries + offset, stride, std::min<int64_t>(count, length), first + done);
-          });
+      const auto stretch = [&](int64_t offset, int done, int count) {
+        visit_stride(stride, [&](auto step) { body(entries + offset, step, count, first + done); });
+      };
+      const auto count = static_cast<int>(end - first);
+      if (array.rank() <= 1) return stretch(first * stride, 0, count);
+      Odometer(array.shape, array.strides, first).for_each_line(count, stretch);
     });
   });
 }
@@ -48,7 +48,7 @@ TensorView distinct_entries(TensorView array, bool keep_lines) {
 
 // Without an early exit, so that the loops vectorise.
 template <class Index>
-bool all_in_range(const Index* entries, int64_t stride, int64_t count, int64_t most) {
+bool all_in_range(const Index* entries, auto stride, int64_t count, int64_t most) {
   using Bits = std::make_unsigned_t<Index>;
   Bits highest = 0;
   for (int64_t i = 0; i < count; ++i) {
@@ -59,7 +59,7 @@ bool all_in_range(const Index* entries, int64_t stride, int64_t count, int64_t m
 }
 
 template <class Index>
-bool never_falls(const Index* entries, int64_t stride, int64_t count) {
+bool never_falls(const Index* entries, auto stride, int64_t count) {
   Index falls = 0;
   for (int64_t i = 1; i < count; ++i) falls |= entries[i * stride] < entries[(i - 1) * stride];
   return falls == 0;
@@ -89,7 +89,7 @@ void check(Execution& execution, const CheckJob& job) {
   std::atomic<bool> faulty = false;
   for_each_stretch(
       execution.threads(), array,
-      [&](const auto* entries, int64_t stride, int64_t count, int64_t first) {
+      [&](const auto* entries, auto stride, int64_t count, int64_t first) {
         // A stretch that continues a line starts from the entry before it.
         const int back = job.ascending && first % array.shape.back() > 0 ? 1 : 0;
         if (!all_in_range(entries, stride, count, job.most) ||
@@ -104,7 +104,7 @@ Extent extent(Execution& execution, const TensorView& entries) {
   Extent all{std::numeric_limits<int64_t>::max(), std::numeric_limits<int64_t>::min()};
   std::mutex mutex;
   for_each_stretch(execution.threads(), distinct_entries(entries, false),
-                   [&](const auto* some, int64_t stride, int64_t count, int64_t /*first*/) {
+                   [&](const auto* some, auto stride, int64_t count, int64_t /*first*/) {
                      auto least = some[0];
                      auto most = some[0];
                      for (int64_t i = 0; i < count; ++i) {

@@ -67,13 +67,11 @@ void finish_wide(W* states, int pitch, int width, int64_t count, const Finish& h
 template <class R, class Lane>
 Fold<Lane> direct_fold(Dtype dtype) {
   if (size_of(dtype) == sizeof(Lane)) return fold<R, Lane, Lane>;
-  // Heavier reducers hide the cost of staging, so the 16-bit formats get only the light ones.
+  // The rarer pairs are staged, which keeps the build short.
   if constexpr (std::is_same_v<Lane, float> && !std::is_same_v<R, Prod>) {
+    if (dtype == Dtype::kBFloat16) return fold<R, BFloat16, Lane>;
     if constexpr (R::kSlots == 1) {
       if (dtype == Dtype::kFloat16) return fold<R, Float16, Lane>;
-    }
-    if constexpr (R::kSlots == 1 || R::kHasPosition) {
-      if (dtype == Dtype::kBFloat16) return fold<R, BFloat16, Lane>;
     }
   }
   return nullptr;

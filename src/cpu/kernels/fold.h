@@ -15,7 +15,9 @@ inline constexpr int kWidestStrip = 1024;
 inline constexpr int kStripPitch = kWidestStrip + kPadding;
 
 // How many entries of `offsets` and `bounds` a loop may read beyond those in use.
-inline constexpr int kLookAhead = 32;
+inline constexpr int kLookAhead = 40;
+// A loop may read this many rows past a segment's start, whatever its length.
+inline constexpr int kRowsUnbranched = 4;
 
 // A few whole segments, or one piece of a long one.
 template <class Lane>

@@ -6,24 +6,11 @@
 #include <cstdint>
 
 #include "cpu/kernels/fold.h"
+#include "cpu/kernels/states.h"
 
 namespace segfold::cpu::SEGFOLD_TARGET {
 
 enum class Weights { kNone, kPerRow, kPerHead };
-
-template <class V, int kSlots>
-SEGFOLD_INLINE State<V, kSlots> load_state(const typename V::Lane* from, int pitch) {
-  State<V, kSlots> state;
-  SEGFOLD_UNROLL
-  for (int k = 0; k < kSlots; ++k) state.slot[k] = V::load(from + k * pitch);
-  return state;
-}
-
-template <class V, int kSlots>
-SEGFOLD_INLINE void store_state(const State<V, kSlots>& state, typename V::Lane* to, int pitch) {
-  SEGFOLD_UNROLL
-  for (int k = 0; k < kSlots; ++k) state.slot[k].store(to + k * pitch);
-}
 
 // `kVectors` vectors of columns. Those that would pass the row's end move back, and so overlap:
 // they compute some columns twice, which needs no masks.
@@ -33,6 +20,8 @@ class ColumnBlock {
   using Lane = typename V::Lane;
   using States = State<V, R::kSlots>[kVectors];
   static constexpr int kSpan = kVectors * V::kSize;
+  static constexpr bool kMasksFirstRows =
+      kVectors == 1 && kIsLight<R> && kWeights != Weights::kPerHead;
 
   SEGFOLD_INLINE ColumnBlock(const Chunk<Lane>& chunk, int first_column)
       : first_(first_column), last_(std::max(chunk.width - V::kSize, 0) - first_column) {
@@ -58,27 +47,29 @@ class ColumnBlock {
     const Lane* initial = chunk.initial + segment * chunk.width + first_;
     SEGFOLD_UNROLL
     for (int i = 0; i < kVectors; ++i) {
-      states[i] = R::add(R::identity(V(-1)), V::load(initial + column(i)), V(-1));
+      states[i] = R::start(V::load(initial + column(i)), V(-1));
     }
   }
 
-  SEGFOLD_INLINE void add_rows(const Chunk<Lane>& chunk, int begin, int end, int ahead,
-                               States& states) const {
-    const T* rows = static_cast<const T*>(chunk.rows) + first_;
+  SEGFOLD_INLINE void add_rows(const Chunk<Lane>& chunk, int begin, int end, States& states) const {
     V position(begin);
     for (int64_t j = begin; j < end; ++j, position = position + V(1)) {
-      prefetch(rows + chunk.offsets[j + ahead]);
-      const T* row = rows + chunk.offsets[j];
+      prefetch(chunk, j);
       SEGFOLD_UNROLL
-      for (int i = 0; i < kVectors; ++i) {
-        V x = V::load(row + column(i));
-        if constexpr (kWeights == Weights::kPerRow) x = x * V(chunk.weights[j]);
-        if constexpr (kWeights == Weights::kPerHead) {
-          const V weights = V::load(chunk.weights + j * chunk.heads + first_head_[i]);
-          x = x * V(hn::TableLookupLanes(weights.raw, head_of_lane_[i]));
-        }
-        states[i] = R::add(states[i], x, position);
-      }
+      for (int i = 0; i < kVectors; ++i) states[i] = R::add(states[i], load(chunk, j, i), position);
+    }
+  }
+
+  // Takes up to `kRowsUnbranched` rows by masks. The lengths of short segments defeat the branch
+  // predictor, and one miss costs more than these rows.
+  SEGFOLD_INLINE void add_first_rows(const Chunk<Lane>& chunk, int begin, int end,
+                                     States& states) const {
+    V position(begin);
+    SEGFOLD_UNROLL
+    for (int j = 0; j < kRowsUnbranched; ++j, position = position + V(1)) {
+      prefetch(chunk, begin + j);
+      const auto added = R::add(states[0], load(chunk, begin + j, 0), position);
+      states[0] = select_state(position < V(end), added, states[0]);
     }
   }
 
@@ -120,15 +111,33 @@ class ColumnBlock {
   }
 
  private:
+  // Some 8 kB, which covers the latency of memory.
+  static constexpr int kRowsAhead = std::clamp<int>(8192 / (kSpan * sizeof(T)), 16, 32);
+
   // The block is never more than twice as wide as the row, so its first half always fits.
   SEGFOLD_INLINE int column(int vector) const {
     if (2 * vector < kVectors) return vector * V::kSize;
     return std::min(vector * V::kSize, last_);
   }
 
+  SEGFOLD_INLINE const T* row_at(const Chunk<Lane>& chunk, int64_t j) const {
+    return static_cast<const T*>(chunk.rows) + first_ + chunk.offsets[j];
+  }
+
+  SEGFOLD_INLINE V load(const Chunk<Lane>& chunk, int64_t j, int vector) const {
+    const V x = V::load(row_at(chunk, j) + column(vector));
+    if constexpr (kWeights == Weights::kPerRow) return x * V(chunk.weights[j]);
+    if constexpr (kWeights == Weights::kPerHead) {
+      const V weights = V::load(chunk.weights + j * chunk.heads + first_head_[vector]);
+      return x * V(hn::TableLookupLanes(weights.raw, head_of_lane_[vector]));
+    }
+    return x;
+  }
+
   // Rows rarely start on a cache line, so the last value may lie on one more.
-  SEGFOLD_INLINE void prefetch(const T* row) const {
+  SEGFOLD_INLINE void prefetch(const Chunk<Lane>& chunk, int64_t j) const {
     constexpr int kPerLine = 64 / sizeof(T);
+    const T* row = row_at(chunk, j + kRowsAhead);
     SEGFOLD_UNROLL
     for (int c = 0; c < kSpan; c += kPerLine) __builtin_prefetch(row + column(c / V::kSize));
     if constexpr (kSpan >= kPerLine) __builtin_prefetch(row + column(kVectors - 1) + V::kSize - 1);
@@ -146,12 +155,25 @@ class ColumnBlock {
 // The chunk is passed by value, so that the compiler knows that no store changes it.
 template <class Block>
 [[gnu::noinline]] void fold_one_block(const Chunk<typename Block::Lane> chunk) {
-  constexpr int kAhead = Block::kSpan * sizeof(typename Block::Lane) <= 64 ? 32 : 16;
   const Block block(chunk, 0);
+  if constexpr (Block::kMasksFirstRows) {
+    if (chunk.bounds[chunk.segments] <= kRowsUnbranched * chunk.segments) {
+      for (int segment = 0; segment < chunk.segments; ++segment) {
+        const int begin = chunk.bounds[segment];
+        const int end = chunk.bounds[segment + 1];
+        typename Block::States states;
+        block.start(chunk, segment, states);
+        block.add_first_rows(chunk, begin, end, states);
+        block.add_rows(chunk, begin + kRowsUnbranched, end, states);
+        block.finish(chunk, segment, states);
+      }
+      return;
+    }
+  }
   for (int segment = 0; segment < chunk.segments; ++segment) {
     typename Block::States states;
     block.start(chunk, segment, states);
-    block.add_rows(chunk, chunk.bounds[segment], chunk.bounds[segment + 1], kAhead, states);
+    block.add_rows(chunk, chunk.bounds[segment], chunk.bounds[segment + 1], states);
     block.finish(chunk, segment, states);
   }
 }
@@ -173,7 +195,7 @@ template <class Block>
         } else {
           Block::resume(states, chunk.spill + column);
         }
-        block.add_rows(chunk, row, stop, kRowsAtOnce, states);
+        block.add_rows(chunk, row, stop, states);
         if (stop == end) {
           block.finish(chunk, segment, states);
         } else {
@@ -187,10 +209,12 @@ template <class Block>
 
 template <class R, class T, class Lane, Weights kWeights, int kVectors = 1>
 void fold_rows(const Chunk<Lane>& chunk) {
-  // As many vectors as leave room in the registers; heavy reducers gain nothing from more.
-  constexpr bool kLight = R::kSlots == 1 && kWeights != Weights::kPerHead;
-  constexpr bool kHeavy = R::kSlots > 1 && !R::kHasPosition;
-  constexpr int kMostVectors = kLight ? 8 : kHeavy ? 2 : 4;
+  // As many vectors as leave room in the registers.
+  constexpr int kRegisters = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 16 : 32;
+  constexpr bool kOneEach = R::kSlots == 1 && kWeights != Weights::kPerHead;
+  constexpr int kMostVectors = kOneEach      ? kRegisters / 2
+                               : kIsLight<R> ? kRegisters / 4
+                                             : kRegisters / 8;
   using Block = ColumnBlock<R, T, Pack<Lane>, kVectors, kWeights>;
   if constexpr (kVectors == 1 && kHalfLanes<Lane> < kLanes<Lane>) {
     using HalfBlock = ColumnBlock<R, T, Pack<Lane, kHalfLanes<Lane>>, 1, kWeights>;

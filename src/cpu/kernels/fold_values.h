@@ -6,28 +6,32 @@
 #include <cstdint>
 
 #include "cpu/kernels/fold.h"
+#include "cpu/kernels/states.h"
 
 namespace segfold::cpu::SEGFOLD_TARGET {
 
-template <class Mask, class V, int kSlots>
-SEGFOLD_INLINE State<V, kSlots> select_state(Mask mask, State<V, kSlots> yes, State<V, kSlots> no) {
-  SEGFOLD_UNROLL
-  for (int k = 0; k < kSlots; ++k) yes.slot[k] = select(mask, yes.slot[k], no.slot[k]);
-  return yes;
+// The first `count` values from `begin` on, one in each lane.
+template <class R, class V, class T>
+SEGFOLD_INLINE State<V, R::kSlots> start_lanes(const T* values, int begin, int count) {
+  return select_state(V::first(count),
+                      R::start(V::load(values + begin), V::lane_numbers() + V(begin)),
+                      R::identity(V(begin)));
 }
 
-// Lane `i` takes every element whose distance from `begin` is `i` modulo the vector's size.
+// What does not fill a vector goes first, and then the lanes take the elements in turn.
 template <class R, class V, class T>
 SEGFOLD_INLINE State<V, R::kSlots> fold_into_lanes(const T* values, int begin, int end) {
   constexpr int kStep = V::kSize;
   // Independent chains hide the latency of each step.
-  constexpr int kChains = R::kSlots == 1 || R::kHasPosition ? 4 : 2;
-  State<V, R::kSlots> state = R::identity(V(begin));
+  constexpr int kChains = kIsLight<R> ? 4 : 2;
+  const int head = std::min(((end - begin - 1) & (kStep - 1)) + 1, end - begin);
+  State<V, R::kSlots> state = start_lanes<R, V>(values, begin, head);
+  begin += head;
   V position = V::lane_numbers() + V(begin);
   if (end - begin >= 4 * kChains * kStep) {
     State<V, R::kSlots> chains[kChains];
     SEGFOLD_UNROLL
-    for (int i = 0; i < kChains; ++i) chains[i] = state;
+    for (int i = 0; i < kChains; ++i) chains[i] = i == 0 ? state : R::identity(V(begin));
     for (; end - begin >= kChains * kStep; begin += kChains * kStep) {
       SEGFOLD_UNROLL
       for (int i = 0; i < kChains; ++i) {
@@ -39,54 +43,74 @@ SEGFOLD_INLINE State<V, R::kSlots> fold_into_lanes(const T* values, int begin, i
     SEGFOLD_UNROLL
     for (int i = 1; i < kChains; ++i) state = R::merge(state, chains[i]);
   }
-  for (; end - begin > kStep; begin += kStep, position = position + V(kStep)) {
+  for (; begin < end; begin += kStep, position = position + V(kStep)) {
     state = R::add(state, V::load(values + begin), position);
   }
-  const auto with_rest = R::add(state, V::load(values + begin), position);
-  return select_state(V::first(end - begin), with_rest, state);
+  return state;
 }
 
-// Lane `i` of the result merges all lanes of `states[i]`. `merge` joins two states.
-template <class V, int kSlots, class Merge>
-SEGFOLD_INLINE State<V, kSlots> merge_across(State<V, kSlots>* states, Merge merge) {
+// Merges neighbouring lanes: those of `a` into the lower half, and those of `b` into the upper.
+template <class R, class V>
+SEGFOLD_INLINE State<V, R::kSlots> merge_pairs(State<V, R::kSlots> a, State<V, R::kSlots> b) {
+  State<V, R::kSlots> even;
+  State<V, R::kSlots> odd;
+  SEGFOLD_UNROLL
+  for (int k = 0; k < R::kSlots; ++k) {
+    even.slot[k] = even_lanes(a.slot[k], b.slot[k]);
+    odd.slot[k] = odd_lanes(a.slot[k], b.slot[k]);
+  }
+  return R::merge(even, odd);
+}
+
+// Lane `i` of the result is the state of segment `i`.
+template <class R, class V, class T>
+SEGFOLD_INLINE State<V, R::kSlots> fold_group(const T* values, const int32_t* bounds) {
+  State<V, R::kSlots> states[V::kSize];
+  for (int i = 0; i < V::kSize; ++i) {
+    states[i] = fold_into_lanes<R, V>(values, bounds[i], bounds[i + 1]);
+  }
   for (int count = V::kSize / 2; count > 0; count /= 2) {
-    for (int i = 0; i < count; ++i) {
-      State<V, kSlots> even;
-      State<V, kSlots> odd;
-      SEGFOLD_UNROLL
-      for (int k = 0; k < kSlots; ++k) {
-        even.slot[k] = even_lanes(states[2 * i].slot[k], states[2 * i + 1].slot[k]);
-        odd.slot[k] = odd_lanes(states[2 * i].slot[k], states[2 * i + 1].slot[k]);
-      }
-      states[i] = merge(even, odd);
-    }
+    for (int i = 0; i < count; ++i) states[i] = merge_pairs<R>(states[2 * i], states[2 * i + 1]);
   }
   return states[0];
+}
+
+// The same for segments that each fit one vector: no branch, and all in registers.
+template <class R, class V, int kSegments = V::kSize, class T>
+SEGFOLD_INLINE State<V, R::kSlots> fold_short_group(const T* values, const int32_t* bounds) {
+  if constexpr (kSegments == 1) {
+    return start_lanes<R, V>(values, bounds[0], bounds[1] - bounds[0]);
+  } else {
+    return merge_pairs<R>(fold_short_group<R, V, kSegments / 2>(values, bounds),
+                          fold_short_group<R, V, kSegments / 2>(values, bounds + kSegments / 2));
+  }
 }
 
 template <class R, class T, class Lane>
 [[gnu::noinline]] void fold_values(const Chunk<Lane> chunk) {
   using V = Pack<Lane>;
   using Lanes = State<V, R::kSlots>;
+  using Lengths = Pack<int32_t, V::kSize>;
+  const auto* values = static_cast<const T*>(chunk.rows);
   for (int first = 0; first < chunk.segments; first += V::kSize) {
     const int32_t* bounds = chunk.bounds + first;
-    Lanes states[V::kSize];
-    Lane counts[V::kSize];
-    for (int i = 0; i < V::kSize; ++i) counts[i] = static_cast<Lane>(bounds[i + 1] - bounds[i]);
-    for (int i = 0; i < V::kSize; ++i) {
-      states[i] =
-          fold_into_lanes<R, V>(static_cast<const T*>(chunk.rows), bounds[i], bounds[i + 1]);
+    const Lengths lengths = Lengths::load(bounds + 1) - Lengths::load(bounds);
+    const V counts = V::converted(lengths);
+    Lanes state;
+    if (kIsLight<R> && all_lanes(lengths <= Lengths(V::kSize))) {
+      state = fold_short_group<R, V>(values, bounds);
+    } else {
+      state = fold_group<R, V>(values, bounds);
     }
-    Lanes state = merge_across(states, [](Lanes a, Lanes b) { return R::merge(a, b); });
     if (chunk.initial != nullptr) {
-      state = R::merge(R::add(R::identity(V(-1)), V::load(chunk.initial + first), V(-1)), state);
+      state = R::merge(R::start(V::load(chunk.initial + first), V(-1)), state);
     }
     if constexpr (R::kFinishesVectors) {
       if (chunk.finish != nullptr) {
-        state = R::finish(state, V::load(counts), *chunk.finish);
+        state = R::finish(state, counts, *chunk.finish);
         Lanes empty = R::identity(V(-1));
         empty.slot[0] = V(chunk.fill);
-        if (chunk.initial == nullptr) state = select_state(V::load(counts) == V(0), empty, state);
+        if (chunk.initial == nullptr) state = select_state(counts == V(0), empty, state);
       }
     }
     SEGFOLD_UNROLL

@@ -13,7 +13,7 @@ constexpr int64_t kLeastElementsPerPart = 16384;
 
 // `cursors` has room for one row of `job.groups` for each part.
 template <class Index, class Position>
-void sort_list(int threads, const GroupJob& job, int64_t batch, const Index* index, int64_t stride,
+void sort_list(int threads, const GroupJob& job, int64_t batch, const Index* index, auto stride,
                int64_t parts, Position* cursors) {
   const int64_t groups = job.groups;
   const int64_t share = divide_up(job.elements, parts);
@@ -65,7 +65,7 @@ void group(Execution& execution, const GroupJob& job) {
     Position* cursors = execution.scratch<Position>(workers * parts * job.groups);
     parallel_for(threads, workers, [&](int64_t worker) {
       for (int64_t batch = worker; batch < lists; batch += workers) {
-        visit_list(job.index, job.frame, batch, 0, [&](const auto* index, int64_t stride) {
+        visit_list(job.index, job.frame, batch, 0, [&](const auto* index, auto stride) {
           sort_list(threads, job, batch, index, stride, parts, cursors + worker * job.groups);
         });
       }

@@ -10,7 +10,7 @@ void row_numbers(const Source& source, const Segments& segments, const Frame& fr
       fill_overrunning(numbers, begin, end, segment * step);
     });
   } else if (source.index) {
-    visit_list(source.index, frame, run.batch, run.first, [=](const auto* index, int64_t stride) {
+    visit_list(source.index, frame, run.batch, run.first, [=](const auto* index, auto stride) {
       for (int i = 0; i < count; ++i) numbers[i] = index[i * stride] * step;
     });
   } else {

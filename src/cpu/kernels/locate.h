@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
+#include <type_traits>
 
 #include "core/visit.h"
 #include "cpu/kernels/pack.h"
@@ -20,12 +20,23 @@ struct Run {
   int count;
 };
 
+// Calls `body(stride)`, with a constant if it is 1, so that the loop over a packed list vectorises.
+template <class Body>
+SEGFOLD_INLINE void visit_stride(int64_t stride, Body&& body) {
+  if (stride == 1) {
+    body(std::integral_constant<int64_t, 1>{});
+  } else {
+    body(stride);
+  }
+}
+
 // Calls `body(entries, stride)` with a typed pointer to entry `first` of one batch's list.
 template <class Body>
 void visit_list(const Rows& list, const Frame& frame, int64_t batch, int64_t first, Body&& body) {
   const int64_t offset = list.offset_of(frame, batch, first);
   visit_index(list.dtype, [&]<class Index>(Index) {
-    body(static_cast<Index*>(list.data) + offset, list.row_stride);
+    const Index* entries = static_cast<const Index*>(list.data) + offset;
+    visit_stride(list.row_stride, [&](auto stride) { body(entries, stride); });
   });
 }
 

@@ -32,6 +32,7 @@ struct PackMask {
   hn::Mask<Tag> raw;
 
   friend SEGFOLD_INLINE PackMask operator!(PackMask a) { return {hn::Not(a.raw)}; }
+  friend SEGFOLD_INLINE bool all_lanes(PackMask a) { return hn::AllTrue(Tag(), a.raw); }
   friend SEGFOLD_INLINE PackMask either(PackMask a, PackMask b) { return {hn::Or(a.raw, b.raw)}; }
   friend SEGFOLD_INLINE PackMask both(PackMask a, PackMask b) { return {hn::And(a.raw, b.raw)}; }
 };
@@ -56,6 +57,17 @@ struct Pack {
   static SEGFOLD_INLINE Pack lane_numbers() { return hn::Iota(Tag(), 0); }
   // For `count` from 0 to kSize.
   static SEGFOLD_INLINE Mask first(int count) { return {hn::FirstN(Tag(), count)}; }
+
+  template <class Whole>
+  static SEGFOLD_INLINE Pack converted(Whole int32s) {
+    if constexpr (std::is_same_v<T, int32_t>) {
+      return int32s;
+    } else if constexpr (std::is_same_v<T, float>) {
+      return hn::ConvertTo(Tag(), int32s.raw);
+    } else {
+      return hn::PromoteTo(Tag(), int32s.raw);
+    }
+  }
 
   static SEGFOLD_INLINE Pack load(const T* from) { return hn::LoadU(Tag(), from); }
   static SEGFOLD_INLINE Pack load(const BFloat16* from) {
@@ -122,6 +134,10 @@ struct Pack {
       return first(0);
     }
   }
+  friend SEGFOLD_INLINE Mask same_bits(Pack a, Pack b) {
+    const hn::RebindToSigned<Tag> bits;
+    return {hn::RebindMask(Tag(), hn::Eq(hn::BitCast(bits, a.raw), hn::BitCast(bits, b.raw)))};
+  }
   // x86 returns its second operand if either is NaN. What Arm does depends on Highway's version.
   friend SEGFOLD_INLINE Pack greater_of(Pack x, Pack kept) {
     return HWY_ARCH_X86 || !kFloating ? Pack(hn::Max(x.raw, kept.raw)) : select(kept < x, x, kept);
@@ -131,11 +147,16 @@ struct Pack {
   }
   friend SEGFOLD_INLINE Pack plus(Pack a, Pack b) { return a + b; }
   friend SEGFOLD_INLINE Pack times(Pack a, Pack b) { return a * b; }
-  friend SEGFOLD_INLINE Pack magnitude(Pack x) { return hn::Abs(x.raw); }
+  friend SEGFOLD_INLINE Pack negative_magnitude(Pack x) { return hn::Or(x.raw, Pack(-0.0).raw); }
   friend SEGFOLD_INLINE Pack square_root(Pack x) { return hn::Sqrt(x.raw); }
-  // Highway's Exp is defined down to where its result is 0 already.
   friend SEGFOLD_INLINE Pack exp_of_negative(Pack x) {
-    return hn::Exp(Tag(), hn::Max(x.raw, Pack(sizeof(T) == 4 ? -105 : -1001).raw));
+    const auto at_least = [&](Pack floor) { return select(floor < x, x, floor); };
+    if constexpr (sizeof(T) == 8) {
+      // Highway's Exp is defined down to where its result is 0 already.
+      return hn::Exp(Tag(), at_least(Pack(-1001)).raw);
+    } else {
+      return float_exp(HWY_ARCH_X86 ? greater_of(x, Pack(kExpIsZero)) : at_least(Pack(kExpIsZero)));
+    }
   }
   friend SEGFOLD_INLINE Pack log_of_total(Pack x) { return hn::Log(Tag(), x.raw); }
   friend SEGFOLD_INLINE Pack high_word(Pack x) { return hn::ShiftRight<32>(x.raw); }
@@ -150,6 +171,31 @@ struct Pack {
   }
 
  private:
+  // Here the power of two in `float_exp` has an exponent field of 0, and so is 0.
+  static constexpr float kExpIsZero = -88;
+
+  // Within 2e-7 of exp(x), for x from kExpIsZero to 0; results below 1e-38 are flushed to 0. That
+  // range makes it half as long as Highway's Exp, which is what bounds a softmax.
+  static SEGFOLD_INLINE Pack float_exp(Pack x) {
+    const auto fused = [](Pack a, Pack b, Pack c) -> Pack {
+      return hn::MulAdd(a.raw, b.raw, c.raw);
+    };
+    // Adding this rounds to an integer n, and leaves n + 127 in the lowest bits.
+    const Pack rounder(0x1.8p23F + 127);
+    const Pack biased = fused(x, Pack(1.44269504F), rounder);
+    const Pack n = biased - rounder;
+    // x - n * log(2), with the logarithm in two parts, of which the first multiplies exactly.
+    const Pack r = fused(n, Pack(2.12194440e-4F), fused(n, Pack(-0.693359375F), x));
+    // The polynomial of this degree with the least relative error over the range of r.
+    Pack series(0.00829028524F);
+    for (const float coefficient :
+         {0.0418980978F, 0.166676372F, 0.499991477F, 0.999999702F, 1.0F}) {
+      series = fused(series, r, Pack(coefficient));
+    }
+    const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag>(), biased.raw));
+    return series * Pack(hn::BitCast(Tag(), exponent));
+  }
+
   // Without the instructions, Highway's conversions lose infinities and round differently.
   static constexpr bool kConvertsFloat16 = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2;
 };

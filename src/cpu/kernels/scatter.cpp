@@ -23,17 +23,16 @@ bool is_sorted(const ScatterJob& job) {
     return false;
   }
   bool sorted = true;
-  visit_list(
-      job.index, job.reduce.frame, 0, 0, [&]<class Index>(const Index* index, int64_t stride) {
-        // In blocks: the loop over one vectorises, and an unsorted index is seen in the first.
-        for (int64_t begin = 1; sorted && begin < job.reduce.elements; begin += 512) {
-          Index falls = 0;
-          for (int64_t e = begin, end = std::min(begin + 512, job.reduce.elements); e < end; ++e) {
-            falls |= index[e * stride] < index[(e - 1) * stride];
-          }
-          sorted = falls == 0;
-        }
-      });
+  visit_list(job.index, job.reduce.frame, 0, 0, [&]<class Index>(const Index* index, auto stride) {
+    // In blocks: the loop over one vectorises, and an unsorted index is seen in the first.
+    for (int64_t begin = 1; sorted && begin < job.reduce.elements; begin += 512) {
+      Index falls = 0;
+      for (int64_t e = begin, end = std::min(begin + 512, job.reduce.elements); e < end; ++e) {
+        falls |= index[e * stride] < index[(e - 1) * stride];
+      }
+      sorted = falls == 0;
+    }
+  });
   return sorted;
 }
 
@@ -42,7 +41,7 @@ void scatter_sorted(Execution& execution, const ScatterJob& job) {
   const int64_t elements = segmented.elements;
   const int64_t groups = segmented.segments.count;
   auto* indptr = execution.scratch<int64_t>(groups + 1);
-  visit_list(job.index, segmented.frame, 0, 0, [&](const auto* index, int64_t stride) {
+  visit_list(job.index, segmented.frame, 0, 0, [&](const auto* index, auto stride) {
     parallel_ranges(execution.threads(), groups + 1, 4096, [=](int64_t g, int64_t end) {
       // Doubling steps and then a bisection find where each group ends.
       for (int64_t e = 0; g < end; indptr[g++] = e) {
@@ -130,7 +129,7 @@ class ValueScatter {
         }
       }
       const Lane* values = buffers.values;
-      visit_list(index_, job_.frame, batch, begin, [=](const auto* index, int64_t stride) {
+      visit_list(index_, job_.frame, batch, begin, [=](const auto* index, auto stride) {
 #pragma GCC unroll 4
         for (int i = 0; i < count; ++i) {
           Entry& entry = table[index[i * stride]];
@@ -165,7 +164,7 @@ class ValueScatter {
       if (job_.initial) {
         stage(job_.initial, tile_of(job_.initial, batch, first, count), flip_, buffers.others);
         for (int g = 0; g < count; ++g) {
-          const auto start = R::add(R::identity(W{-1}), static_cast<W>(buffers.others[g]), W{-1});
+          const auto start = R::start(static_cast<W>(buffers.others[g]), W{-1});
           const Entry rest = std::exchange(entries[g], Entry{start, 1});
           join(entries[g], rest);
         }
@@ -205,7 +204,7 @@ bool scatter_values(int threads, const ScatterJob& job) {
   bool done = false;
   visit_lane(lane_dtype(reduce.src.rows.dtype, reduction), [&]<class Lane>(Lane) {
     visit_reducer<Lane>(reduction, reduce.arg.present, [&]<class R>(R) {
-      if constexpr (R::kSlots == 1 || R::kHasPosition) {
+      if constexpr (kIsLight<R>) {
         done = true;
         if constexpr (std::is_same_v<R, Sum>) {
           const bool plain_sum = reduction == Reduction::kSum && !reduce.initial &&

@@ -49,13 +49,28 @@ SEGFOLD_INLINE void convert_line(const From* __restrict from, int64_t from_strid
   for (; done < count; ++done) to[done * to_stride] = one(from[done * from_stride]);
 }
 
+// Where a row starts. Fetches a later row too: rows that lie apart get no help from the hardware.
+template <class T>
+SEGFOLD_INLINE const T* find_row(const T* from, const Tile& tile, int row) {
+  constexpr int kRowsAhead = 12;
+  const auto at = [&](int i) {
+    return from + tile.step * (tile.numbers != nullptr ? tile.numbers[i] : i);
+  };
+  const T* later = at(std::min(row + kRowsAhead, tile.rows - 1));
+  int c = 0;
+  do {
+    __builtin_prefetch(later + c);
+  } while ((c += 64 / sizeof(T)) < tile.width);
+  return at(row);
+}
+
 // Whole vectors, which run past each row's end into what the next row then overwrites.
 template <class V, class T>
-void stage_by_vectors(const T* from, const T* end, const Tile& tile, typename V::Lane* to) {
-  const auto [origin, step, numbers, rows, width] = tile;
+void stage_by_vectors(const T* from, const T* end, const Tile tile, typename V::Lane* to) {
+  const int width = tile.width;
   const int64_t reach = round_up(width, V::kSize);
-  for (int row = 0; row < rows; ++row, to += width) {
-    const T* line = from + step * (numbers != nullptr ? numbers[row] : row);
+  for (int row = 0; row < tile.rows; ++row, to += width) {
+    const T* line = find_row(from, tile, row);
     if (end - line >= reach) {
       for (int c = 0; c < width; c += V::kSize) V::load(line + c).store(to + c);
     } else {
@@ -87,7 +102,9 @@ void stage_typed(const Rows& array, const Tile& tile, bool flip, Lane* __restric
     }
   }
   for (int row = 0; row < rows; ++row, to += width) {
-    const T* line = from + step * (numbers != nullptr ? numbers[row] : row);
+    const T* line = array.column_stride == 1
+                        ? find_row(from, tile, row)
+                        : from + step * (numbers != nullptr ? numbers[row] : row);
     convert_line<Lane>(line, array.column_stride, to, 1, width, flip);
   }
 }

@@ -92,7 +92,7 @@ void Strip<Lane>::reduce_chunk(int64_t first, int segments) {
   const int64_t begin = bounds_[first];
   int32_t* bounds = buffers_.bounds;
   if (job_.segments.indptr) {
-    visit_list(job_.segments.indptr, job_.frame, batch_, first, [=](auto* indptr, int64_t stride) {
+    visit_list(job_.segments.indptr, job_.frame, batch_, first, [=](auto* indptr, auto stride) {
       for (int s = 0; s <= segments; ++s) bounds[s] = static_cast<int>(indptr[s * stride] - begin);
     });
   } else {
@@ -225,6 +225,7 @@ void Strip<Lane>::run(Chunk<Lane>& chunk, const Run& rows) {
     const Tile tile = locate_rows(rows);
     if (in_place_ && !overruns(tile, overrun_of<Lane>(width_))) {
       chunk.rows = static_cast<const std::byte*>(src.data) + tile.origin * size_of(src.dtype);
+
       return folds_.direct(chunk);
     }
     stage(src, tile, flip_, buffers_.values);
@@ -300,7 +301,7 @@ template <class Lane>
 bool Strip<Lane>::overruns(const Tile& tile, int overrun) const {
   if (overrun == 0) return false;
   int64_t highest = tile.numbers == nullptr ? tile.rows - 1 : tile.numbers[0];
-  for (int j = 0; tile.numbers != nullptr && j < tile.rows; ++j) {
+  for (int j = 0; tile.numbers != nullptr && j < tile.rows + kRowsUnbranched; ++j) {
     highest = std::max(highest, tile.numbers[j]);
   }
   const Rows& src = job_.src.rows;
@@ -359,7 +360,7 @@ void Strip<Lane>::write_args(const Position* positions, int64_t origin, int64_t 
   };
   const int64_t length = job_.segments.length;
   if (job_.arg_names) {
-    visit_list(job_.arg_names, job_.frame, batch_, 0, [&](const auto* names, int64_t stride) {
+    visit_list(job_.arg_names, job_.frame, batch_, 0, [&](const auto* names, auto stride) {
       convert_all(0, segments * width, [=](int64_t e, int) { return int64_t{names[e * stride]}; });
     });
   } else if (job_.segments.indptr) {
