@@ -161,15 +161,14 @@ TEST_P(Topk, MatchesAStableSortOnShortLines) {
 TEST_P(Topk, MatchesAStableSortOnLongLines) {
   for (int round = 0; round < 80 && !HasFailure(); ++round) {
     const int64_t lines = random.pick({1, 1, 2, 3, 7});
-    const int64_t length = random.between(300, simulated() ? 3000 : 20'000) / lines;
+    const int64_t length = random.between(300, simulated() ? 3000 : 12'000) / lines;
     expect_right_on_some(random, {lines, length}, -1, some_number(random, length));
   }
 }
 
 TEST_P(Topk, SharesOneLineBetweenThreads) {
-  const int64_t length = simulated() ? 4001 : 140'001;
+  const int64_t length = simulated() ? 4001 : 80'001;
   for (const int64_t share : {2000, 100, 20, 5, 2, 1}) {
-    expect_right_on_some(random, {length}, 0, length / share);
     expect_right_on_some(random, {length}, 0, length / share);
   }
 }

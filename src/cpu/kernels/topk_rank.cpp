@@ -87,8 +87,8 @@ int64_t split_keys(const Word* from, int64_t count, Word pivot, Word* low, Word*
     const Keys keys = Keys::load(from + at);
     const auto is_low = if_present(keys <= Keys(pivot));
     const auto is_high = Keys(pivot) < keys;
-    Keys(hn::Compress(keys.raw, is_low.raw)).store(low);
-    Keys(hn::Compress(keys.raw, is_high.raw)).store(high);
+    compress(keys, is_low).store(low);
+    compress(keys, is_high).store(high);
     const int lows = count_true(is_low);
     low += lows;
     high += Keys::kSize - lows;

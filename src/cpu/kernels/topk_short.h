@@ -124,7 +124,7 @@ class ShortLines {
       for (int at = 0; at < run; at += kWidth) {
         const Words some = Words::load(words + at);
         const auto passes = some <= worst;
-        Words(hn::Compress(some.raw, passes.raw)).store(words + kept);
+        compress(some, passes).store(words + kept);
         kept += count_true(passes);
       }
       sizes_[i] = std::min(sizes_[i], kept);
