@@ -1,5 +1,6 @@
 #include "segfold/optimizers.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <span>
@@ -62,7 +63,7 @@ void infer_tables(Inference& op, Names tables, int least_rank) {
   for (size_t table = 0; table < tables.size(); ++table) op.output(dtype, shape);
 }
 
-// A scalar that came as a `Spec` has no value to check.
+// Passes over a name that is no parameter of this operator.
 template <class Holds>
 void require_scalar(const Inference& op, std::string_view name, std::string_view what,
                     Holds holds) {

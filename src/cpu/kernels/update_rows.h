@@ -44,7 +44,9 @@ template <class Step>
 class RowLoops {
   using T = typename Step::Lane;
   static constexpr int kTables = Step::kTables;
+  // Elements in a cache line, and how many lines of each table are fetched before their turn.
   static constexpr int64_t kLine = 64 / sizeof(T);
+  static constexpr int kLinesAhead = 64;
 
  public:
   // Steps row `ids[k]` with the packed row `grads[k]`, in order.
@@ -58,7 +60,7 @@ class RowLoops {
   // The same for a single column and distinct ids, with a row in each lane. `grads` is padded.
   static void step_cells(const Step& shared_step, const Slice<T>& shared_slice, const int64_t* ids,
                          const T* grads, int count) {
-    constexpr int kBlock = 32;
+    constexpr int kBlock = kLinesAhead;
     const Step step = shared_step;
     const Slice<T> slice = shared_slice;
     alignas(64) T cells[kTables][kBlock] = {};
@@ -123,8 +125,7 @@ class RowLoops {
     const Slice<T> slice = shared_slice;
     // The hardware follows a longer row by itself.
     const int64_t fetched = kCount < kLanes<T> ? room : std::min(room, 16 * kLine);
-    const auto ahead =
-        static_cast<int>(std::max<int64_t>(2, 16 * kLine / std::max(fetched, kLine)));
+    const auto ahead = static_cast<int>(kLinesAhead / divide_up(fetched, kLine));
     for (int k = -ahead; k < count; ++k) {
       if (k + ahead < count) prefetch_row<kCount>(slice, ids[k + ahead], grads[k + ahead], fetched);
       if (k >= 0) step_row<Pack<T, kCount>>(step, slice, ids[k], grads[k]);
