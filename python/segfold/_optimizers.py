@@ -1,8 +1,10 @@
 """In-place updates of the rows of a table, and the merging of repeated ids."""
 
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from segfold._dispatch import call
+from segfold._registry import ARGUMENT_ADAPTERS, OPERATORS, Spec
 from segfold._scatter import gather, gather_reduce
 from segfold._types import AnyArray, Array, Index, Reduction
 
@@ -100,6 +102,23 @@ def sparse_apply_adam(
     """
     call("sparse_apply_adam", var, m, v, grad, indices, lr, step, betas, eps)
     return var, m, v
+
+
+def _fill_in_scalars(name: str, arguments: dict[str, Any]) -> None:
+    """Gives a valid value to each scalar that `infer` got as a `Spec`."""
+    for parameter in OPERATORS[name].parameters:
+        spec = arguments[parameter.name]
+        if parameter.kind != "real" or not isinstance(spec, Spec):
+            continue
+        if any(isinstance(size, int) and size != 1 for size in spec.shape or ()):
+            raise ValueError(
+                f"{name}: {parameter.name} must have one element, but has shape {spec.shape}"
+            )
+        arguments[parameter.name] = 0 if parameter.name == "lr_power" else 1
+
+
+for _name in ("sparse_apply_ftrl", "sparse_apply_adagrad", "sparse_apply_adam"):
+    ARGUMENT_ADAPTERS[_name] = partial(_fill_in_scalars, _name)
 
 
 class IdGroups(NamedTuple):

@@ -1,6 +1,6 @@
 """torch modules that run on segfold's operators."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 import segfold as sf
 from segfold._optimizers import group_ids, merge_rows
+from segfold._types import Reduction
 
 __all__ = ["EmbeddingBag"]
 
@@ -69,9 +70,10 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
 
         is_sparse = self.sparse and self.weight.requires_grad and torch.is_grad_enabled()
         table = self.weight.detach() if is_sparse else self.weight
-        out: Tensor = sf.gather_reduce(table, ids, indptr, self.mode, weight=factors)
+        mode = cast(Reduction, self.mode)
+        out = sf.gather_reduce(table, ids, indptr, mode, weight=factors)
         if is_sparse:
-            out = _SparseGradient.apply(out, self.weight, ids, indptr, factors, self.mode)
+            out = _SparseGradient.apply(out, self.weight, ids, indptr, factors, mode)
         return out
 
     def _check_options(self) -> None:

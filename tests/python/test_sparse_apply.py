@@ -166,6 +166,16 @@ def test_nan_in_a_gradient_reaches_its_own_weight_alone(backend, rng, lr_power):
     assert np.flatnonzero(np.isnan(var)).tolist() == [17]
 
 
+@pytest.mark.parametrize("lr_power", [-0.01, -0.3, -0.5, -1])
+def test_any_power_is_accurate_over_the_whole_range(backend, lr_power):
+    accum, grad = np.meshgrid([0, 1e-30, 1e-9, 1, 3e7, 1e30], [1e-3, 1, 1e3])
+    accum, grad = (x.reshape(-1, 1).astype("float32") for x in (accum, grad))
+    expected = -grad / (accum.astype("float64") + grad**2) ** -lr_power
+    var, linear = np.zeros((2, *accum.shape), "float32")
+    var, _, _ = backend.sparse_apply_ftrl(var, accum, linear, grad, range(18), 1, 0, 0, lr_power)
+    np.testing.assert_allclose(var, expected, rtol=1e-5)
+
+
 def assert_refused(backend, name, given, kind, *words):
     """The call raises, and every table keeps its bits."""
     before = copied(given)
@@ -273,6 +283,26 @@ def test_infer_joins_what_the_tables_tell():
     grad, indices = sf.Spec(("batch", 8), "float32"), sf.Spec((None,), "int32")
     specs = sf.infer("sparse_apply_adam", var, m, v, grad, indices, 0.1, 1, betas=(0.5, 0.5))
     assert specs == (sf.Spec(("rows", 8), "float32"),) * 3
+
+
+@every_operator
+def test_infer_takes_a_spec_of_one_element_for_a_scalar(rng, name):
+    given = arguments(name, rng)
+    specs = {key: sf.Spec(np.shape(x), np.asarray(x).dtype) for key, x in given.items()}
+    assert sf.infer(name, **specs)[0] == specs["var"]
+    with raises(ValueError, name, "lr must have one element"):
+        sf.infer(name, **specs | {"lr": sf.Spec((2,), "float32")})
+
+
+@every_operator
+def test_a_compiled_function_updates_its_tables(torch_backend, rng, name):
+    given = arguments(name, rng)
+    expected = getattr(torch_backend, name)(**copied(given))
+    placed = {key: torch_backend.put(value) for key, value in given.items()}
+    torch_backend.torch.compiler.reset()
+    torch_backend.torch.compile(getattr(sf, name), backend="aot_eager", fullgraph=True)(**placed)
+    tables = tuple(placed[table] for table in OPERATORS[name][0])
+    assert_same_bits(torch_backend.get(tables), expected)
 
 
 @every_operator
