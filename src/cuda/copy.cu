@@ -17,6 +17,7 @@ struct CopyRows {
   ElementTiles tiles;
   Source src;
   Rows out;
+  IndexGuard guard;
 
   SEGFOLD_DEVICE void operator()() const {
     if (tiles.fault.raised()) return;
@@ -24,7 +25,7 @@ struct CopyRows {
     const int64_t column = tile.unit() * kCount;
     tile.for_each_turn<kAhead>([&](int row, int count) {
       int64_t offsets[kAhead];
-      tile.locate(src, column, row, count, offsets);
+      tile.locate(src, column, row, count, offsets, guard);
       Vector<T, kCount> vectors[kAhead];
       SEGFOLD_UNROLL
       for (int i = 0; i < kAhead; ++i) {
@@ -108,10 +109,11 @@ void copy(Execution& execution, const CopyJob& job) {
     widen(out, 2, wider);
     width /= 2;
   }
+  const IndexGuard guard = guard_index(execution, src.index, job.elements);
   const auto run = [&]<class T, int kCount>(Vector<T, kCount>) {
     const ElementTiles tiles(execution, job.frame, Teams(width / kCount), job.elements,
                              job.segments, src.per_segment);
-    launch(execution, tiles.blocks(), CopyRows<T, kCount>{tiles, src, out});
+    launch(execution, tiles.blocks(), CopyRows<T, kCount>{tiles, src, out, guard});
   };
   if (joins(2)) return run(Vector<uint64_t, 2>{});
   visit_bits(out.dtype, [&]<class T>(T) { run(Vector<T, 1>{}); });

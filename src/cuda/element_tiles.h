@@ -72,7 +72,7 @@ class ElementTile {
   // Where a source has a column of a turn's rows. A row outside all segments reads segment 0.
   template <int kAhead>
   SEGFOLD_DEVICE void locate(const Source& source, int64_t column, int row, int count,
-                             int64_t (&offsets)[kAhead]) const {
+                             int64_t (&offsets)[kAhead], const IndexGuard& guard = {}) const {
     if (source.per_segment) {
       SEGFOLD_UNROLL
       for (int i = 0; i < kAhead; ++i) {
@@ -80,6 +80,7 @@ class ElementTile {
       }
     } else {
       find_rows(source.index, tiles_.frame, seat_.batch, origin_ + row, step(), count, offsets);
+      guard.admit(offsets);
     }
     const int64_t start = start_at(source.rows, column);
     SEGFOLD_UNROLL

@@ -4,6 +4,7 @@
 #include <limits>
 #include <mutex>
 #include <random>
+#include <vector>
 
 #include "core/half.h"
 #include "core/message.h"
@@ -12,6 +13,7 @@
 #include "cuda/fault.h"
 #include "cuda/kernel.h"
 #include "cuda/primitives.h"
+#include "cuda/values.h"
 #include "segfold/errors.h"
 
 namespace segfold::cuda {
@@ -77,42 +79,96 @@ struct Check {
         job.ascending && position > 0 && value < at(position - 1) && position % line != 0;
     return value < 0 || value > job.most || falls;
   }
+
+  // A quick test of `kCount` entries of type T, `step` apart, with all their loads in flight.
+  template <class T, int kCount>
+  SEGFOLD_DEVICE bool surely_passes(int64_t first, int64_t step) const {
+    const T* const entries = static_cast<const T*>(job.entries.data);
+    bool passes = true;
+    SEGFOLD_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t position = lesser_of(first + i * step, count - 1);
+      const T value = entries[position * stride];
+      const T before = load_vector_if<1>(job.ascending && position > 0,
+                                         advance(entries, (position - 1) * stride))
+                           .at[0];
+      passes &= (before <= value) & (0 <= value) & (value <= job.most);
+    }
+    return passes;
+  }
 };
 
-// Runs the checks that wait for a kernel, such as those of an index and its `indptr`, in one
-// launch.
+// As many checks as one kernel takes.
+struct Checks {
+  static constexpr int kMost = 3;
+
+  Check of[kMost];
+  int count = 0;
+};
+
+// Runs the checks that wait for a kernel, such as those of an index and its `indptr`, together.
 struct RunChecks {
   static constexpr int kThreads = kBlockThreads;
-  static constexpr int kMostChecks = 3;
   static constexpr int kPerThread = 4;
+  static constexpr int kBlocksPerSm = 4;
 
-  Check checks[kMostChecks];
-  int count = 0;
+  Checks checks;
   FaultFlag flag;
-  Report* report = nullptr;
 
   SEGFOLD_DEVICE void operator()() const {
     bool failed = false;
-    for (int which = 0; which < count; ++which) failed |= fails_in_share(checks[which]);
-    if (!sync_block_any(failed)) return;
-    // The block that raises the flag searches from the start, so that the message repeats.
-    const bool first = thread_id() == 0 && atomic_exchange(flag.word, flag.token) != flag.token;
-    if (!sync_block_any(first)) return;
-    for (int which = 0; which < count; ++which) {
-      if (report_first_failure(checks[which])) return;
+    SEGFOLD_NO_UNROLL
+    for (int which = 0; which < checks.count; ++which) {
+      const Check& check = checks.of[which];
+      const int64_t part = divide_up(check.count, kPerThread);
+      for_each_in_grid(part, [&](int64_t position) {
+        if (check.stride != 0 && (check.job.entries.dtype == Dtype::kInt64
+                                      ? check.surely_passes<int64_t, kPerThread>(position, part)
+                                      : check.surely_passes<int32_t, kPerThread>(position, part))) {
+          return;
+        }
+        SEGFOLD_NO_UNROLL
+        for (; position < check.count; position += part) failed |= check.fails_at(position);
+      });
     }
+    if (failed) flag.raise();
   }
+};
 
-  static SEGFOLD_DEVICE bool fails_in_share(const Check& check) {
-    bool failed = false;
-    const int64_t part = divide_up(check.count, kPerThread);
-    for_each_in_grid(part, [&](int64_t position) {
-      SEGFOLD_UNROLL
-      for (int i = 0; i < kPerThread; ++i) {
-        failed |= check.fails_at(lesser_of(position + i * part, check.count - 1));
-      }
-    });
-    return failed;
+// If the flag is raised: reports the first bad entry, and spoils results. It is one block, since it
+// nearly always has nothing to do, and so that it can lower the flag for a graph's next replay.
+struct HandleFault {
+  static constexpr int kThreads = kBlockThreads;
+  static constexpr int kMostResults = 4;
+
+  struct Result {
+    uint8_t* bytes;
+    int64_t size;
+    // Eight bytes' worth of NaN or 0.
+    uint64_t pattern;
+  };
+
+  FaultFlag flag;
+  Report* report = nullptr;
+  Checks checks;
+  Result results[kMostResults] = {};
+  int result_count = 0;
+  bool lowers_flag = false;
+
+  SEGFOLD_DEVICE void operator()() const {
+    if (!flag.raised()) return;
+    // The report comes first, since a checked array may be a result.
+    for (int which = 0; which < checks.count; ++which) {
+      if (report_first_failure(checks.of[which])) break;
+    }
+    sync_block();
+    for (int which = 0; which < result_count; ++which) {
+      const Result& result = results[which];
+      for_each_in_grid(result.size, [&](int64_t i) {
+        result.bytes[i] = static_cast<uint8_t>(result.pattern >> (i % 8 * 8));
+      });
+    }
+    if (lowers_flag && thread_id() == 0) *flag.word = 0;
   }
 
   SEGFOLD_DEVICE bool report_first_failure(const Check& check) const {
@@ -142,37 +198,6 @@ struct RunChecks {
   }
 };
 
-// One block, since it nearly always has nothing to do, and so that it can lower the flag for the
-// next replay of a graph.
-struct Spoil {
-  static constexpr int kThreads = kBlockThreads;
-  static constexpr int kMostResults = 4;
-
-  struct Result {
-    uint8_t* bytes;
-    int64_t size;
-    // Eight bytes' worth of NaN or 0.
-    uint64_t pattern;
-  };
-
-  FaultFlag flag;
-  Result results[kMostResults] = {};
-  int count = 0;
-  bool lowers_flag = false;
-
-  SEGFOLD_DEVICE void operator()() const {
-    if (!flag.raised()) return;
-    for (int which = 0; which < count; ++which) {
-      const Result& result = results[which];
-      for_each_in_grid(result.size, [&](int64_t i) {
-        result.bytes[i] = static_cast<uint8_t>(result.pattern >> (i % 8 * 8));
-      });
-    }
-    sync_block();
-    if (lowers_flag && thread_id() == 0) *flag.word = 0;
-  }
-};
-
 uint64_t spoiled_pattern(Dtype dtype) {
   uint64_t pattern = 0;
   if (!is_floating(dtype)) return pattern;
@@ -184,9 +209,42 @@ uint64_t spoiled_pattern(Dtype dtype) {
   return pattern;
 }
 
-// `Execution::fault` owns the call's flag and waiting checks, from its first check on.
-RunChecks* checks_of(const Execution& execution) {
-  return static_cast<RunChecks*>(execution.fault);
+// `Execution::fault` owns one of these from the call's first check on.
+struct CallChecks {
+  FaultFlag flag;
+  std::vector<Check> all;
+  // Those that no kernel has taken yet.
+  std::vector<Check> waiting;
+};
+
+CallChecks* checks_of(const Execution& execution) {
+  return static_cast<CallChecks*>(execution.fault);
+}
+
+// Takes from the front of `checks` what one kernel holds.
+Checks take_some(std::span<const Check>& checks) {
+  Checks some;
+  some.count = static_cast<int>(std::min<size_t>(checks.size(), Checks::kMost));
+  std::copy_n(checks.begin(), some.count, some.of);
+  checks = checks.subspan(some.count);
+  return some;
+}
+
+void handle_fault(Execution& execution, std::span<const TensorView> results, bool ends_call) {
+  if (checks_of(execution) == nullptr) return;
+  std::span<const Check> checks = checks_of(execution)->all;
+  while (!checks.empty() || !results.empty()) {
+    HandleFault kernel{fault_flag(execution), report_for(execution.device().id), take_some(checks)};
+    while (checks.empty() && !results.empty() && kernel.result_count < HandleFault::kMostResults) {
+      const TensorView& result = results.front();
+      results = results.subspan(1);
+      kernel.results[kernel.result_count++] = {static_cast<uint8_t*>(result.data),
+                                               result.count() * size_of(result.dtype),
+                                               spoiled_pattern(result.dtype)};
+    }
+    kernel.lowers_flag = ends_call && checks.empty() && results.empty();
+    launch(execution, 1, kernel);
+  }
 }
 
 }  // namespace
@@ -217,43 +275,51 @@ void check(Execution& execution, const CheckJob& job) {
   if (entries.count() == 0) return;
   if (checks_of(execution) == nullptr) {
     const FaultFlag flag{execution.scratch<uint64_t>(1), fresh_token()};
-    execution.fault = new RunChecks{.flag = flag, .report = report_for(execution.device().id)};
+    execution.fault = new CallChecks{flag};
   }
-  RunChecks& waiting = *checks_of(execution);
-  if (waiting.count == RunChecks::kMostChecks) fault_flag(execution);
-  waiting.checks[waiting.count++] = {job, entries.count(), even_stride(entries),
-                                     entries.shape.empty() ? 1 : entries.shape.back()};
+  const Check check{job, entries.count(), even_stride(entries),
+                    entries.shape.empty() ? 1 : entries.shape.back()};
+  checks_of(execution)->all.push_back(check);
+  checks_of(execution)->waiting.push_back(check);
 }
 
 FaultFlag fault_flag(Execution& execution) {
-  RunChecks* const waiting = checks_of(execution);
-  if (waiting == nullptr) return {};
-  int64_t longest = 0;
-  for (int i = 0; i < waiting->count; ++i) longest = std::max(longest, waiting->checks[i].count);
-  launch(execution, blocks_for(divide_up(longest, RunChecks::kPerThread)), *waiting);
-  waiting->count = 0;
-  return waiting->flag;
+  CallChecks* const call = checks_of(execution);
+  if (call == nullptr) return {};
+  for (std::span<const Check> left = call->waiting; !left.empty();) {
+    const int64_t longest = std::ranges::max_element(left, {}, &Check::count)->count;
+    launch(execution, blocks_for(divide_up(longest, RunChecks::kPerThread)),
+           RunChecks{take_some(left), call->flag});
+  }
+  call->waiting.clear();
+  return call->flag;
+}
+
+IndexGuard guard_index(Execution& execution, const Rows& index, int64_t elements) {
+  CallChecks* const call = checks_of(execution);
+  if (call == nullptr || !index) return {};
+  const auto found = std::ranges::find_if(call->waiting, [&](const Check& check) {
+    const CheckJob& job = check.job;
+    return job.entries.data == index.data && job.entries.dtype == index.dtype &&
+           check.count == elements && check.stride != 0 && check.stride == index.row_stride &&
+           !job.ascending && job.most >= 0;
+  });
+  if (found == call->waiting.end()) return {};
+  // A negative int32 that is read as unsigned must still be too large.
+  const int64_t most = index.dtype == Dtype::kInt32
+                           ? std::min<int64_t>(found->job.most, std::numeric_limits<int32_t>::max())
+                           : found->job.most;
+  call->waiting.erase(found);
+  return {call->flag, static_cast<uint64_t>(most)};
 }
 
 void spoil_if_faulty(Execution& execution, std::span<const TensorView> results) {
-  Spoil spoil{fault_flag(execution)};
-  if (spoil.flag.word == nullptr) return;
-  for (const TensorView& result : results) {
-    if (spoil.count == Spoil::kMostResults) {
-      launch(execution, 1, spoil);
-      spoil.count = 0;
-    }
-    spoil.results[spoil.count++] = {static_cast<uint8_t*>(result.data),
-                                    result.count() * size_of(result.dtype),
-                                    spoiled_pattern(result.dtype)};
-  }
-  spoil.lowers_flag = true;
-  launch(execution, 1, spoil);
+  handle_fault(execution, results, true);
 }
 
 void synchronize(Execution* execution) {
   if (execution != nullptr) {
-    fault_flag(*execution);
+    handle_fault(*execution, {}, false);
     wait_for_stream(*execution);
     return throw_if_reported(execution->device().id);
   }

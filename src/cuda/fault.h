@@ -16,7 +16,32 @@ struct FaultFlag {
   uint64_t token = 0;
 
   SEGFOLD_DEVICE bool raised() const { return word != nullptr && *word == token; }
+  SEGFOLD_DEVICE void raise() const { *word = token; }
 };
+
+// Lets a kernel check an index as it reads it, which saves a pass. The flag may then rise while the
+// kernel runs, so threads that share a barrier must agree on `raised` through `sync_block_any`.
+struct IndexGuard {
+  FaultFlag flag;
+  uint64_t most = ~uint64_t{0};
+
+  // Replaces bad entries by 0, which is then known to be good, and raises the flag.
+  template <int kCount>
+  SEGFOLD_DEVICE void admit(int64_t (&entries)[kCount]) const {
+    bool failed = false;
+    SEGFOLD_UNROLL
+    for (int64_t& entry : entries) {
+      const bool bad = static_cast<uint64_t>(entry) > most;
+      failed |= bad;
+      if (bad) entry = 0;
+    }
+    if (failed) flag.raise();
+  }
+};
+
+// Takes over the waiting check of exactly the `elements` entries of `index`, if there is one. The
+// next kernel must `admit` them all. Call it before `fault_flag`.
+IndexGuard guard_index(Execution& execution, const Rows& index, int64_t elements);
 
 // Queues the call's checks so far, and returns its flag for the kernels that follow.
 FaultFlag fault_flag(Execution& execution);

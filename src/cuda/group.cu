@@ -17,6 +17,7 @@ struct MakePairs {
 
   GroupJob job;
   FaultFlag fault;
+  IndexGuard guard;
   Divisor tiles;
   Key* keys;
   Position* positions;
@@ -27,13 +28,14 @@ struct MakePairs {
     const int64_t first = tile * (kAhead * kThreads) + thread_id();
     const auto left = static_cast<int>(lesser_of<int64_t>(job.elements - first, kAhead * kThreads));
     const int count = count_before<kAhead>(left, 0, kThreads);
-    Key groups[kAhead];
+    int64_t groups[kAhead];
     find_rows(job.index, job.frame, batch, first, kThreads, count, groups);
+    guard.admit(groups);
     SEGFOLD_UNROLL
     for (int i = 0; i < kAhead; ++i) {
       if (i >= count) continue;
       const int64_t element = first + i * kThreads;
-      keys[batch * job.elements + element] = static_cast<Key>(batch * job.groups) + groups[i];
+      keys[batch * job.elements + element] = static_cast<Key>(batch * job.groups + groups[i]);
       positions[batch * job.elements + element] = static_cast<Position>(element);
     }
   }
@@ -76,6 +78,7 @@ void group_with(Execution& execution, const GroupJob& job) {
   const int64_t count = batches * job.elements;
   const auto highest_key = static_cast<uint64_t>(std::max<int64_t>(batches * job.groups, 1) - 1);
   const auto bits = static_cast<int>(std::bit_width(highest_key));
+  const IndexGuard guard = guard_index(execution, job.index, job.elements);
   const FaultFlag fault = fault_flag(execution);
 
   auto* const both_keys = execution.scratch<Key>(2 * round_up(count, 64));
@@ -89,7 +92,7 @@ void group_with(Execution& execution, const GroupJob& job) {
   if (count > 0) {
     const int64_t tiles = divide_up(job.elements, int64_t{Make::kAhead} * Make::kThreads);
     launch(execution, batches * tiles,
-           Make{job, fault, Divisor(tiles), keys.current, positions.current});
+           Make{job, fault, guard, Divisor(tiles), keys.current, positions.current});
     sort_pairs(execution, keys, positions, count, bits);
   }
   const int64_t bounds = batches * (job.groups + 1);

@@ -1,7 +1,30 @@
+// A scatter sorts its index, unless atomics can do the job.
+#include "cuda/scatter.h"
+
 #include "cuda/primitives.h"
 
 namespace segfold::cuda {
+namespace {
 
-void scatter(Execution& execution, const ScatterJob& job) { scatter_by_grouping(execution, job); }
+bool suits_atomics(const ReduceJob& job) {
+  const Dtype dtype = job.src.rows.dtype;
+  return is_floating(dtype) && dtype != Dtype::kFloat64 && job.frame.width == 1 &&
+         job.elements > 0 && job.elements <= kMostScattered && cells_of(job) <= kMostScattered;
+}
+
+}  // namespace
+
+void scatter(Execution& execution, const ScatterJob& job) {
+  if (job.reduce.segments.count == 0) return;
+  const Reduction reduction = job.reduce.finish.reduction;
+  if (suits_atomics(job.reduce)) {
+    if (reduction == Reduction::kMin || reduction == Reduction::kMax) {
+      return scatter_extremes(execution, job);
+    }
+    const bool is_sum = reduction == Reduction::kSum || reduction == Reduction::kMean;
+    if (is_sum && try_scatter_sums(execution, job)) return;
+  }
+  scatter_by_grouping(execution, job);
+}
 
 }  // namespace segfold::cuda

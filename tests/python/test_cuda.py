@@ -1,6 +1,12 @@
 """Streams, graph capture and deferred errors."""
 
 import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,6 +43,38 @@ def test_results_and_gradients_agree_with_the_cpu(gpu, case):
         for backend in (gpu, backends.create("torch-cpu"))
     )
     torch.testing.assert_close(on_gpu, on_cpu, check_device=False)
+
+
+@pytest.mark.parametrize("width", [1, 3, 8, 100, 260])
+@pytest.mark.parametrize("reduce", ["sum", "max", "std"])
+def test_inputs_that_fill_the_gpu_agree_with_the_cpu(width, reduce):
+    generator = torch.Generator().manual_seed(width)
+    edges = 12_000_000 // (width + 1)
+    nodes = edges // 12
+    # Small integers add exactly, and tie often.
+    src = torch.randint(-9, 9, (edges, width), generator=generator).float()
+    index = (torch.rand(edges, generator=generator) ** 8 * nodes).long()
+    indptr, _ = sf.group(index, nodes)
+    options = {"reduce": reduce, "return_arg": reduce == "max"}
+
+    def results(src, index, indptr):
+        return [
+            sf.segment_reduce(src, indptr, **options),
+            sf.scatter_reduce(src, index, dim_size=nodes, **options),
+            sf.gather_reduce(src, index, indptr, weight=src[:, 0].sign(), **options),
+            sf.axis_reduce(src, 0, **options),
+            sf.axis_reduce(src.T.contiguous(), 1, **options),
+            sf.segment_softmax(src, indptr),
+            sf.segment_expand(src[:nodes], indptr, size=edges),
+        ]
+
+    torch.testing.assert_close(
+        results(src.cuda(), index.cuda(), indptr.cuda()),
+        results(src, index, indptr),
+        rtol=1e-4,
+        atol=1e-6,
+        check_device=False,
+    )
 
 
 @every_static_operator
@@ -78,6 +116,41 @@ def test_a_captured_scatter_groups_the_index_anew_on_each_replay():
     index.copy_(cuda([1, 0, 1]))
     graph.replay()
     assert out.tolist() == [2, 5]
+
+
+def test_a_replay_reports_its_own_bad_index_and_the_next_one_is_clean():
+    src, index = cuda([1.0, 2.0]), cuda([1, 0])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = sf.gather(src, index)
+    for bad in [77, 88]:
+        index[1] = bad
+        graph.replay()
+        with raises(IndexError, "gather", bad):
+            sf.synchronize()
+        assert out.isnan().all()
+        index[1] = 0
+        graph.replay()
+        sf.synchronize()
+        assert out.tolist() == [2, 1]
+
+
+def test_a_bad_index_in_one_thread_spoils_no_result_of_another():
+    src, good, bad = cuda([1.0, 2.0]), cuda([1, 0]), cuda([1, 77])
+    torch.cuda.synchronize()
+
+    def gather_often(index):
+        results = []
+        with torch.cuda.stream(torch.cuda.Stream()):
+            while len(results) < 200:
+                with contextlib.suppress(IndexError):  # any thread may get the error
+                    results.append(sf.gather(src, index))
+            return torch.stack(results).cpu()
+
+    with ThreadPoolExecutor(3) as pool:
+        first, spoiled, second = pool.map(gather_often, [good, bad, good])
+    assert spoiled.isnan().all()
+    assert first.tolist() == second.tolist() == [[2, 1]] * 200
 
 
 @pytest.mark.parametrize(("dtype", "poison"), [("float32", np.nan), ("int32", 0)])
@@ -152,3 +225,18 @@ def test_message_passing_and_its_gradient_create_no_edges_by_features_array(gpu,
         graph.aggregate(x, reduce, weight=weight).sum().backward()
     graph.attend(score, score, x, edge_scale=weight).sum().backward()
     assert torch.cuda.max_memory_allocated() - start < 0.25 * edges * heads * width * x.itemsize
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
+def test_compute_sanitizer_finds_nothing(tool):
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    ours_only = ["--kernel-name", "kns=segfold"]
+    finished = subprocess.run(
+        [*sanitizer, *ours_only, sys.executable, Path(__file__).with_name("cuda_tour.py")],
+        # Each array must be an allocation of its own for its bounds to be known.
+        env=os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stdout[:5000] + finished.stderr[-2000:]
