@@ -42,6 +42,13 @@ TEST_P(Gather, TakesTheRowsThatTheIndexNames) {
   }
 }
 
+TEST_P(Gather, TakesOneValueThatIsBroadcastOverTheWholeSource) {
+  const Tensor src = strided_array(kInt16, {2, 3}, {0, 0}, Numbers(6, 7));
+  const Tensor index = array(kInt32, {2, 2}, {1, 0, 0, 1});
+  EXPECT_TRUE(matches(run([&](const Context& c) { return gather(src, index, c); }),
+                      {kInt16, {2, 2, 3}, Numbers(12, 7)}));
+}
+
 TEST_P(Gather, KeepsTheBitsOfEveryValue) {
   const Tensor signalling_nan_and_minus_zero = array(kUInt16, {0x7C01, 0x8000});
   TensorView src = signalling_nan_and_minus_zero;

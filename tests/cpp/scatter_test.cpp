@@ -120,5 +120,28 @@ TEST_P(Scatter, SoftmaxMatchesAPlainLoop) {
   }
 }
 
+TEST_P(Scatter, TheSoftmaxGradientSubtractsEachGroupsWeightedSum) {
+  for (int round = 0; round < 60 && !HasFailure(); ++round) {
+    const Dims batch = some_batch();
+    const Tensor out = random.values(random.pick(kFloatingDtypes), some_shape(batch));
+    const Tensor grad = random.values(out.dtype, out.shape);
+    const Scattering by(random, out.shape, batch.size());
+    reference::Groups groups = groups_of(by.index, by.along, out.rank());
+    groups.labels = reference::broadcast(groups.labels, out.shape);
+    Plain totals = reference::reduce(reference::times(grad, out), groups).values;
+    for (Scalar& total : totals.values) total = -total;
+    const Plain expected =
+        reference::times(reference::plus(grad, reference::spread(totals, groups)), out);
+
+    SEGFOLD_TRACE(out);
+    SEGFOLD_TRACE(by.index);
+    const auto gradient = [&](const Context& c) {
+      return invoke("softmax_gradient", c,
+                    {grad, out, false, kNone, by.index, kNone, by.along.dim, groups.count});
+    };
+    EXPECT_TRUE(matches(run(gradient)[0], expected.roughly()));
+  }
+}
+
 }  // namespace
 }  // namespace segfold::test
