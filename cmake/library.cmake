@@ -3,7 +3,8 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-add_library(segfold SHARED $<TARGET_OBJECTS:segfold_core>)
+# All its code comes from `segfold_objects`, but CMake wants a source.
+add_library(segfold SHARED include/segfold/segfold.h)
 add_library(segfold::segfold ALIAS segfold)
 target_link_libraries(segfold PRIVATE $<BUILD_INTERFACE:segfold_objects>)
 target_include_directories(segfold INTERFACE

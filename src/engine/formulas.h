@@ -14,6 +14,7 @@ inline constexpr int kMostInputs = 4;
 // The comments name the inputs in order.
 enum class Formula : uint8_t {
   kScaledGap,        // x, centre, scale: (x - centre) * scale
+  kTwiceScaledGap,   // x, centre, scale, factor: the same, times factor
   kSoftmax,          // x, shift, scale: exp(x - shift) * scale, where x <= shift
   kScaledSoftmax,    // x, shift, scale, factor: the same, times factor
   kLogSoftmax,       // x, shift, log_total: x - shift - log_total
@@ -34,6 +35,14 @@ struct ScaledGap {
   template <class V>
   static SEGFOLD_INLINE V apply(const V* in, V /*parameter*/) {
     return (in[0] - in[1]) * in[2];
+  }
+};
+
+struct TwiceScaledGap {
+  static constexpr int kInputs = 4;
+  template <class V>
+  static SEGFOLD_INLINE V apply(const V* in, V parameter) {
+    return ScaledGap::apply(in, parameter) * in[3];
   }
 };
 
@@ -94,6 +103,8 @@ void visit_formula(Formula formula, Body&& body) {
   switch (formula) {
     case Formula::kScaledGap:
       return body(formulas::ScaledGap{});
+    case Formula::kTwiceScaledGap:
+      return body(formulas::TwiceScaledGap{});
     case Formula::kSoftmax:
       return body(formulas::Softmax{});
     case Formula::kScaledSoftmax:

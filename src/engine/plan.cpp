@@ -67,7 +67,7 @@ Plan::Plan(int row_axis, Arrays values, Arrays selectors) : row_axis_(row_axis) 
     if (whole_rows && (best < 0 || spread(axis) <= spread(batch_axes_[best]))) best = candidate;
   }
   if (best < 0) return;
-  constexpr int64_t kShortestLine = 16;
+  constexpr int64_t kShortestLine = 4;
   const bool long_lines = std::abs(stride_along(lead, row_axis)) == 1 &&
                           lead->shape[row_axis] >= kShortestLine && spread(batch_axes_[best]) > 1;
   if (long_lines) return;

@@ -29,8 +29,9 @@ struct State {
 
 inline constexpr int kMostSlots = 4;
 
-// What a logsumexp leaves in slots 0 and 1 in place of its result, for `formulas.h` to apply.
-enum class Normaliser : uint8_t { kNone, kSoftmax, kLogSoftmax };
+// What a reducer leaves in slots 0 and 1 in place of its result, for `formulas.h` to apply: for
+// logsumexp, the terms of a softmax; for var and std, the mean and the slope per unit away from it.
+enum class Normaliser : uint8_t { kNone, kSoftmax, kLogSoftmax, kSlope };
 
 // The choices that cost nothing per element, and so need no kernel of their own.
 struct Finish {
@@ -194,7 +195,13 @@ struct Variance : ReducerDefaults {
     const V squares = state.slot[kSquares];
     const V too_few = select(is_nan(state.slot[kShift]), state.slot[kShift], V(0));
     const V variance = select(V(0) < divisor, squares / divisor, too_few);
-    state.slot[0] = how.reduction == Reduction::kStd ? square_root(variance) : variance;
+    const bool is_std = how.reduction == Reduction::kStd;
+    state.slot[0] = is_std ? square_root(variance) : variance;
+    if (how.normaliser == Normaliser::kSlope) {
+      const V run = divisor * (is_std ? state.slot[0] : V(0.5));
+      state.slot[0] = state.slot[kShift] + state.slot[kMean];
+      state.slot[1] = select(run <= V(0), V(0), V(1) / run);
+    }
     return state;
   }
 };

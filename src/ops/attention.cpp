@@ -38,7 +38,8 @@ void run_attend(Call& call) {
       call, targets, Formula::kLeakySum,
       {through(call.array("source_score"), &adjacency.index), of_group(call.array("target_score"))},
       attention, {.parameter = call.real("negative_slope")});
-  const auto [shift, scale] = softmax_terms(call, targets, attention, false);
+  const auto [shift, scale] =
+      group_terms(call, targets, attention, {Reduction::kLogSumExp, Normaliser::kSoftmax});
   TensorView weight = attention;
   if (const TensorView* edge_scale = call.optional_array("edge_scale")) {
     if (adjacency.edges != nullptr) {

@@ -22,23 +22,28 @@ void run_place(Call& call) {
               call.output(0));
 }
 
-void infer_spread(Inference& op) {
-  const MaybeShape per_group = infer_grouping(op, "src");
-  const Dtype dtype = op.floating_dtype("src");
+void infer_reduction_gradient(Inference& op) {
+  const std::string_view reduce = op.text("reduce");
+  op.require(reduce == "var" || reduce == "std" || reduce == "logsumexp",
+             "reduce must be var, std or logsumexp, but is '", reduce, "'");
+  op.require_shape("grad", infer_grouping(op, "src"), "one row for each group");
   op.require(op.has("indptr") || op.has("dim_size"), "an index needs a dim_size");
-  for (const std::string_view name : {"centre", "scale"}) {
-    op.require<TypeError>(op.dtype(name) == working_dtype(dtype), name, " must be ",
-                          working_dtype(dtype), ", but is ", op.dtype(name));
-    op.require_shape(name, per_group, "one row for each group");
-  }
-  op.output(dtype, op.shape("src"));
+  op.require_same_dtype("grad", "src");
+  op.output(op.floating_dtype("src"), op.shape("src"));
 }
 
-void run_spread(Call& call) {
+void run_reduction_gradient(Call& call) {
   const TensorView& src = call.array("src");
-  map_groups(
-      call, grouping_of(call, src), call.flag("exp") ? Formula::kSoftmax : Formula::kScaledGap,
-      {{src}, of_group(call.array("centre")), of_group(call.array("scale"))}, call.output(0));
+  const Grouping groups = grouping_of(call, src);
+  const Reduction reduction = *reduction_named(call.text("reduce"));
+  const bool is_logsumexp = reduction == Reduction::kLogSumExp;
+  const auto [centre, scale] =
+      group_terms(call, groups, src,
+                  {reduction, is_logsumexp ? Normaliser::kSoftmax : Normaliser::kSlope,
+                   call.real("correction")});
+  map_groups(call, groups, is_logsumexp ? Formula::kScaledSoftmax : Formula::kTwiceScaledGap,
+             {{src}, of_group(centre), of_group(scale), of_group(call.array("grad"))},
+             call.output(0));
 }
 
 }  // namespace
@@ -55,16 +60,15 @@ std::vector<Operator> gradient_operators() {
         {"values"}},
        infer_place,
        run_place},
-      // `(src - centre) * scale`, or with `exp` of the difference, for each group's centre and
-      // scale.
-      {{"spread",
-        with_any_grouping({{"src", Kind::kValues},
-                           {"centre", Kind::kValues},
-                           {"scale", Kind::kValues},
-                           {"exp", Kind::kFlag, false}}),
+      // The gradient of `src`, for var, std or logsumexp.
+      {{"reduction_gradient",
+        with_any_grouping({{"grad", Kind::kValues},
+                           {"src", Kind::kValues},
+                           {"reduce", Kind::kText},
+                           {"correction", Kind::kReal, 1.0}}),
         {"values"}},
-       infer_spread,
-       run_spread},
+       infer_reduction_gradient,
+       run_reduction_gradient},
   };
 }
 

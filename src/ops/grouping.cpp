@@ -177,10 +177,10 @@ TensorView per_group_scratch(Call& call, const Grouping& groups, const TensorVie
   return call.scratch(working_dtype(src.dtype), src.shape.with(groups.axis, groups.count));
 }
 
-SoftmaxTerms softmax_terms(Call& call, const Grouping& groups, const TensorView& src, bool log) {
-  const SoftmaxTerms terms{per_group_scratch(call, groups, src),
-                           per_group_scratch(call, groups, src)};
-  const Finish finish{Reduction::kLogSumExp, log ? Normaliser::kLogSoftmax : Normaliser::kSoftmax};
+GroupTerms group_terms(Call& call, const Grouping& groups, const TensorView& src,
+                       const Finish& finish) {
+  const GroupTerms terms{per_group_scratch(call, groups, src),
+                         per_group_scratch(call, groups, src)};
   reduce_groups(call, groups, src, {finish, &terms.shift, &terms.scale});
   return terms;
 }

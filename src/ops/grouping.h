@@ -76,11 +76,12 @@ void map_groups(Call& call, const Grouping& groups, Formula formula,
 // Scratch memory for one value of `src` for each group, in the dtype of its arithmetic.
 TensorView per_group_scratch(Call& call, const Grouping& groups, const TensorView& src);
 
-// What `Formula::kSoftmax` or `kLogSoftmax` takes for each group of `src`.
-struct SoftmaxTerms {
+// What a finish with a normaliser leaves for each group of `src`.
+struct GroupTerms {
   TensorView shift;
   TensorView scale;
 };
-SoftmaxTerms softmax_terms(Call& call, const Grouping& groups, const TensorView& src, bool log);
+GroupTerms group_terms(Call& call, const Grouping& groups, const TensorView& src,
+                       const Finish& finish);
 
 }  // namespace segfold

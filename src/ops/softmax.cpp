@@ -17,7 +17,9 @@ void run_softmax(Call& call) {
   const TensorView& src = call.array("src");
   const bool log = call.flag("log");
   const Grouping groups = grouping_of(call, src);
-  const SoftmaxTerms terms = softmax_terms(call, groups, src, log);
+  const GroupTerms terms =
+      group_terms(call, groups, src,
+                  {Reduction::kLogSumExp, log ? Normaliser::kLogSoftmax : Normaliser::kSoftmax});
   map_groups(call, groups, log ? Formula::kLogSoftmax : Formula::kSoftmax,
              {{src}, of_group(terms.shift), of_group(terms.scale)}, call.output(0),
              {.outside = log ? -std::numeric_limits<double>::infinity() : 0});

@@ -29,15 +29,6 @@ class Groups(ABC):
         """`x`, with 0 for the elements that are in no group."""
         return x
 
-    def spread(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
-        """`(x - centre) * scale`, or with the exponential of the difference."""
-        gap = self.inside(x) - self.expand(centre)
-        return (gap.exp() if exp else gap) * self.expand(scale)
-
-    @abstractmethod
-    def spread_fused(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
-        """The same in fewer passes over memory, and without a gradient."""
-
 
 class AxisGroups(Groups):
     """Groups along one axis, of which an operator can be told."""
@@ -51,10 +42,6 @@ class AxisGroups(Groups):
 
     @abstractmethod
     def arg(self, x: Tensor, how: str, initial: Tensor | None) -> Tensor: ...
-
-    def spread_fused(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
-        result: Tensor = call("spread", x, centre, scale, exp, *self.arguments())
-        return result
 
 
 class Segments(AxisGroups):
@@ -128,10 +115,6 @@ class Axes(Groups):
     def sizes(self, like: Tensor) -> Tensor:
         size = math.prod(self.shape[axis] for axis in self.axes)
         return like.new_full((), size, dtype=torch.int64)
-
-    def spread_fused(self, x: Tensor, centre: Tensor, scale: Tensor, *, exp: bool) -> Tensor:
-        gap = x - centre
-        return (gap.exp_() if exp else gap) * scale
 
 
 def lined_up(array: Tensor, like: Tensor) -> Tensor:

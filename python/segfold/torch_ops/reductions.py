@@ -5,7 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from segfold.torch_ops.groups import Groups
+from segfold._dispatch import call
+from segfold.torch_ops.groups import AxisGroups, Groups
 from segfold.torch_ops.rules import is_differentiated_again, working
 
 #: The reductions whose gradient needs neither the elements nor an arg.
@@ -35,7 +36,9 @@ def smooth_gradients(
     """The gradients of `src` and `initial`, for prod, var, std or logsumexp."""
     if reduce == "prod":
         return _prod_gradients(groups, grad, src, initial)
-    spread = groups.spread if is_differentiated_again() else groups.spread_fused
+    if isinstance(groups, AxisGroups) and initial is None and not is_differentiated_again():
+        options = (reduce, correction, *groups.arguments())
+        return call("reduction_gradient", grad.to(src.dtype), src, *options), None
     x, grad = working(src), working(grad)
     if reduce == "logsumexp":
         total = groups.reduce(x, "logsumexp")
@@ -44,7 +47,8 @@ def smooth_gradients(
         # A group of only -inf has no gradient.
         total = torch.where(total == -math.inf, 0, total)
         of_initial = None if initial is None else (initial - total).exp() * grad
-        return spread(x, total, grad, exp=True).to(src.dtype), of_initial
+        share = (groups.inside(x) - groups.expand(total)).exp()
+        return (share * groups.expand(grad)).to(src.dtype), of_initial
 
     divisor = groups.sizes(grad).to(grad.dtype) - correction
     usable = divisor > 0
@@ -55,7 +59,8 @@ def smooth_gradients(
         usable = usable & (variance != 0)
         divisor = divisor * torch.where(usable, variance, 1).sqrt()
     scale = torch.where(usable, grad / torch.where(usable, divisor, 1), 0)
-    return spread(x, groups.reduce(x, "mean"), scale, exp=False).to(src.dtype), None
+    gap = groups.inside(x) - groups.expand(groups.reduce(x, "mean"))
+    return (gap * groups.expand(scale)).to(src.dtype), None
 
 
 def _prod_gradients(

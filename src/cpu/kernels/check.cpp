@@ -46,7 +46,7 @@ TensorView distinct_entries(TensorView array, bool keep_lines) {
   return array;
 }
 
-// Without an early exit, so that the loops vectorise.
+// Without an early exit, so that the loop vectorises.
 template <class Index>
 bool all_in_range(const Index* entries, auto stride, int64_t count, int64_t most) {
   using Bits = std::make_unsigned_t<Index>;
@@ -56,13 +56,6 @@ bool all_in_range(const Index* entries, auto stride, int64_t count, int64_t most
   }
   const auto as_index = static_cast<Index>(highest);
   return as_index >= 0 && as_index <= most;
-}
-
-template <class Index>
-bool never_falls(const Index* entries, auto stride, int64_t count) {
-  Index falls = 0;
-  for (int64_t i = 1; i < count; ++i) falls |= entries[i * stride] < entries[(i - 1) * stride];
-  return falls == 0;
 }
 
 [[noreturn]] void report_first_fault(const CheckJob& job) {

@@ -70,7 +70,7 @@ void copy_run(const CopyJob& job, const Run& run) {
     return;
   }
   int64_t* offsets = buffers.offsets;
-  row_numbers(job.src, job.segments, job.frame, run, row_stride * (dense ? kSize : 1), offsets);
+  row_offsets(job.src, job.segments, job.frame, run, row_stride * (dense ? kSize : 1), offsets);
   if (dense) {
     std::fill_n(offsets + run.count, kRowsAhead, offsets[0]);
     return copy_rows(reinterpret_cast<const std::byte*>(from), offsets, run.count, width * kSize,

@@ -31,7 +31,7 @@ class Operand {
         end_(static_cast<const T*>(source.rows.end)),
         stride_(job.frame.width == 1 ? 1 : source.rows.column_stride),
         offsets_(offsets) {
-    row_numbers(source, job.segments, job.frame, run, source.rows.row_stride, offsets);
+    row_offsets(source, job.segments, job.frame, run, source.rows.row_stride, offsets);
     std::fill_n(offsets + run.count, kRowsAhead, offsets[0]);
   }
 

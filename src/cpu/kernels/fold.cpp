@@ -45,9 +45,10 @@ template <class R, class W>
 void merge_wide(W* into, int pitch, const W* from, int from_pitch, int width) {
   using V = Pack<W>;
   for (int c = 0; c < width; c += V::kSize) {
-    store_state(R::merge(load_state<V, R::kSlots>(into + c, pitch),
-                         load_state<V, R::kSlots>(from + c, from_pitch)),
-                into + c, pitch);
+    const auto kept = load_state<V, R::kSlots>(into + c, pitch);
+    const auto merged = R::merge(kept, load_state<V, R::kSlots>(from + c, from_pitch));
+    store_state(select_state(V::first(std::min(width - c, V::kSize)), merged, kept), into + c,
+                pitch);
   }
 }
 

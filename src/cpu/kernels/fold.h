@@ -27,6 +27,10 @@ struct Chunk {
   const void* rows;
   const int64_t* offsets;
   int width;
+  // Whether the rows are many enough to miss the cache, and whether they may lie across one more
+  // cache line than their length needs.
+  bool prefetches;
+  bool straddles_lines;
   // Segment `s` is rows `bounds[s]` to `bounds[s + 1]`; the last bound repeats.
   const int32_t* bounds;
   int segments;
@@ -49,9 +53,6 @@ struct Chunk {
   // `kMostSlots` rows of `kStripPitch`.
   Lane* spill;
 };
-
-template <class Lane>
-inline constexpr int kHalfLanes = kLanes<Lane> > 4 ? kLanes<Lane> / 2 : kLanes<Lane>;
 
 // How many values a loop reads past the end of a row, or at width 1 past the last row.
 template <class Lane>

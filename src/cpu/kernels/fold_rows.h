@@ -20,8 +20,6 @@ class ColumnBlock {
   using Lane = typename V::Lane;
   using States = State<V, R::kSlots>[kVectors];
   static constexpr int kSpan = kVectors * V::kSize;
-  static constexpr bool kMasksFirstRows =
-      kVectors == 1 && kIsLight<R> && kWeights != Weights::kPerHead;
 
   SEGFOLD_INLINE ColumnBlock(const Chunk<Lane>& chunk, int first_column)
       : first_(first_column), last_(std::max(chunk.width - V::kSize, 0) - first_column) {
@@ -60,16 +58,22 @@ class ColumnBlock {
     }
   }
 
-  // Takes up to `kRowsUnbranched` rows by masks. The lengths of short segments defeat the branch
-  // predictor, and one miss costs more than these rows.
-  SEGFOLD_INLINE void add_first_rows(const Chunk<Lane>& chunk, int begin, int end,
-                                     States& states) const {
-    V position(begin);
-    SEGFOLD_UNROLL
-    for (int j = 0; j < kRowsUnbranched; ++j, position = position + V(1)) {
-      prefetch(chunk, begin + j);
-      const auto added = R::add(states[0], load(chunk, begin + j, 0), position);
-      states[0] = select_state(position < V(end), added, states[0]);
+  // All the rows of a segment, whose states have been started.
+  SEGFOLD_INLINE void add_segment(const Chunk<Lane>& chunk, int begin, int end,
+                                  States& states) const {
+    if constexpr (!kIsLight<R>) {
+      // A first row needs none of a step's arithmetic.
+      if (begin < end && chunk.initial == nullptr) {
+        prefetch(chunk, begin);
+        SEGFOLD_UNROLL
+        for (int i = 0; i < kVectors; ++i) states[i] = R::start(load(chunk, begin, i), V(begin));
+        ++begin;
+      }
+    }
+    if constexpr (kIsLight<R> && kVectors == 1) {
+      add_by_fours(chunk, begin, end, states[0]);
+    } else {
+      add_rows(chunk, begin, end, states);
     }
   }
 
@@ -91,7 +95,7 @@ class ColumnBlock {
     }
     SEGFOLD_UNROLL
     for (int k = 0; k < R::kSlots; ++k) {
-      if (k > 0 && R::kSlots > 2 && !raw) break;
+      if (k > 1 && !raw) break;
       Lane* out = chunk.out[k] + segment * (k == 0 ? chunk.out_stride : chunk.width) + first_;
       SEGFOLD_UNROLL
       for (int i = 0; i < kVectors; ++i) states[i].slot[k].store(out + column(i));
@@ -120,6 +124,32 @@ class ColumnBlock {
     return std::min(vector * V::kSize, last_);
   }
 
+  // For one vector, where loop overhead and latency would otherwise set the pace. The odd rows go
+  // first, by masks: the lengths of short segments defeat the branch predictor.
+  SEGFOLD_INLINE void add_by_fours(const Chunk<Lane>& chunk, int begin, int end,
+                                   State<V, R::kSlots>& state) const {
+    static_assert(kRowsUnbranched == 4);
+    const int odd = std::min(((end - begin - 1) & 3) + 1, end - begin);
+    SEGFOLD_UNROLL
+    for (int k = 0; k < 4; ++k) {
+      if (chunk.prefetches) prefetch(chunk, begin + k);
+      const auto added = R::add(state, load(chunk, begin + k, 0), V(begin) + V(k));
+      state = select_state(V(k) < V(odd), added, state);
+    }
+    for (int64_t j = begin + odd; j < end; j += 4) {
+      SEGFOLD_UNROLL
+      for (int k = 0; k < 4; ++k) {
+        if (chunk.prefetches) prefetch(chunk, j + k);
+      }
+      // With one slot the four are folded apart, and the chain from step to step is one merge.
+      auto four = R::kSlots == 1 ? R::start(load(chunk, j, 0), V(j))
+                                 : R::add(state, load(chunk, j, 0), V(j));
+      SEGFOLD_UNROLL
+      for (int k = 1; k < 4; ++k) four = R::add(four, load(chunk, j + k, 0), V(j) + V(k));
+      state = R::kSlots == 1 ? R::merge(state, four) : four;
+    }
+  }
+
   SEGFOLD_INLINE const T* row_at(const Chunk<Lane>& chunk, int64_t j) const {
     return static_cast<const T*>(chunk.rows) + first_ + chunk.offsets[j];
   }
@@ -134,13 +164,13 @@ class ColumnBlock {
     return x;
   }
 
-  // Rows rarely start on a cache line, so the last value may lie on one more.
   SEGFOLD_INLINE void prefetch(const Chunk<Lane>& chunk, int64_t j) const {
     constexpr int kPerLine = 64 / sizeof(T);
     const T* row = row_at(chunk, j + kRowsAhead);
     SEGFOLD_UNROLL
     for (int c = 0; c < kSpan; c += kPerLine) __builtin_prefetch(row + column(c / V::kSize));
-    if constexpr (kSpan >= kPerLine) __builtin_prefetch(row + column(kVectors - 1) + V::kSize - 1);
+    if (kSpan >= kPerLine && chunk.straddles_lines)
+      __builtin_prefetch(row + column(kVectors - 1) + V::kSize - 1);
   }
 
   using HeadOfLane = decltype(hn::SetTableIndices(
@@ -156,24 +186,10 @@ class ColumnBlock {
 template <class Block>
 [[gnu::noinline]] void fold_one_block(const Chunk<typename Block::Lane> chunk) {
   const Block block(chunk, 0);
-  if constexpr (Block::kMasksFirstRows) {
-    if (chunk.bounds[chunk.segments] <= kRowsUnbranched * chunk.segments) {
-      for (int segment = 0; segment < chunk.segments; ++segment) {
-        const int begin = chunk.bounds[segment];
-        const int end = chunk.bounds[segment + 1];
-        typename Block::States states;
-        block.start(chunk, segment, states);
-        block.add_first_rows(chunk, begin, end, states);
-        block.add_rows(chunk, begin + kRowsUnbranched, end, states);
-        block.finish(chunk, segment, states);
-      }
-      return;
-    }
-  }
   for (int segment = 0; segment < chunk.segments; ++segment) {
     typename Block::States states;
     block.start(chunk, segment, states);
-    block.add_rows(chunk, chunk.bounds[segment], chunk.bounds[segment + 1], states);
+    block.add_segment(chunk, chunk.bounds[segment], chunk.bounds[segment + 1], states);
     block.finish(chunk, segment, states);
   }
 }

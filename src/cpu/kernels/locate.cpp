@@ -2,21 +2,31 @@
 
 namespace segfold::cpu::SEGFOLD_TARGET {
 
-void row_numbers(const Source& source, const Segments& segments, const Frame& frame, const Run& run,
-                 int64_t step, int64_t* numbers) {
+void row_offsets(const Source& source, const Segments& segments, const Frame& frame, const Run& run,
+                 int64_t step, int64_t* offsets) {
   const int count = run.count;
   if (source.per_segment) {
     for_each_segment(segments, frame, run, [&](int64_t segment, int begin, int end) {
-      fill_overrunning(numbers, begin, end, segment * step);
+      fill_overrunning(offsets, begin, end, segment * step);
     });
   } else if (source.index) {
     visit_list(source.index, frame, run.batch, run.first, [=](const auto* index, auto stride) {
-      for (int i = 0; i < count; ++i) numbers[i] = index[i * stride] * step;
+      for (int i = 0; i < count; ++i) offsets[i] = index[i * stride] * step;
     });
   } else {
     const int64_t first = run.first * step;
-    for (int i = 0; i < count; ++i) numbers[i] = first + i * step;
+    for (int i = 0; i < count; ++i) offsets[i] = first + i * step;
   }
+}
+
+const int64_t* row_numbers(const Source& source, const Segments& segments, const Frame& frame,
+                           const Run& run, int64_t* buffer) {
+  const Rows& index = source.index;
+  if (index && index.dtype == Dtype::kInt64 && index.row_stride == 1) {
+    return static_cast<const int64_t*>(index.data) + index.offset_of(frame, run.batch, run.first);
+  }
+  row_offsets(source, segments, frame, run, 1, buffer);
+  return buffer;
 }
 
 }  // namespace segfold::cpu::SEGFOLD_TARGET

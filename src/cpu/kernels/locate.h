@@ -40,6 +40,14 @@ void visit_list(const Rows& list, const Frame& frame, int64_t batch, int64_t fir
   });
 }
 
+// Without an early exit, so that the loop vectorises.
+template <class Index, class Stride>
+bool never_falls(const Index* entries, Stride stride, int64_t count) {
+  Index falls = 0;
+  for (int64_t i = 1; i < count; ++i) falls |= entries[i * stride] < entries[(i - 1) * stride];
+  return falls == 0;
+}
+
 // Calls `body(segment, begin, end)` for each segment that meets the run, which the segments must
 // cover. `begin` and `end` count from the run's start, and are equal for an empty segment.
 template <class Body>
@@ -64,9 +72,13 @@ SEGFOLD_INLINE void fill_overrunning(T* to, int begin, int end, T value) {
   } while (begin < end);
 }
 
-// `numbers[i] = step * (the row of element run.first + i)`. `numbers` needs padding.
-void row_numbers(const Source& source, const Segments& segments, const Frame& frame, const Run& run,
-                 int64_t step, int64_t* numbers);
+// `offsets[i] = step * (the row of element run.first + i)`. `offsets` needs padding.
+void row_offsets(const Source& source, const Segments& segments, const Frame& frame, const Run& run,
+                 int64_t step, int64_t* offsets);
+
+// The same with a step of 1: the index itself if it has that form already, and else `buffer`.
+const int64_t* row_numbers(const Source& source, const Segments& segments, const Frame& frame,
+                           const Run& run, int64_t* buffer);
 
 // The elements that some segment of a batch holds: all of them if there is no `indptr`.
 struct Coverage {

@@ -1,5 +1,5 @@
-// Applies an element-wise formula: each input is staged as a packed tile, so that the formula's own
-// loop is flat.
+// Applies an element-wise formula, one tile at a time. Wide rows are read where they lie; narrow
+// ones are staged as a packed tile, which the formula's loop takes as one long row.
 #include <algorithm>
 
 #include "cpu/kernels/primitives.h"
@@ -17,19 +17,49 @@ template <class Lane>
 struct Buffers {
   alignas(64) Lane inputs[kMostInputs][kValuesPerTile + kPadding];
   alignas(64) Lane out[kValuesPerTile + kPadding];
-  alignas(64) int64_t numbers[kValuesPerTile + kPadding];
+  alignas(64) int64_t numbers[kMostInputs][kValuesPerTile + kPadding];
 };
 
-template <class F, class Lane>
-void apply(const Lane* const* inputs, Lane parameter, int count, Lane* out) {
-  using V = Pack<Lane>;
-  const Lane* from[F::kInputs];
-  std::copy_n(inputs, F::kInputs, from);
-  for (int i = 0; i < count; i += V::kSize) {
-    V in[F::kInputs];
+// Row `i` is at `first + step * numbers[i]`, or at `first + step * i` without numbers.
+template <class Lane>
+struct Lines {
+  Lane* first;
+  int64_t step;
+  const int64_t* numbers;
+
+  SEGFOLD_INLINE Lane* operator[](int row) const {
+    return first + step * (numbers != nullptr ? numbers[row] : row);
+  }
+};
+
+template <class Lane>
+struct Operands {
+  Lines<Lane> inputs[kMostInputs];
+  Lines<Lane> out;
+  Lane parameter;
+  int rows;
+  // At least one vector.
+  int width;
+};
+
+template <class F, class V>
+void apply(const Operands<typename V::Lane> operands) {
+  const int last = operands.width - V::kSize;
+  for (int row = 0; row < operands.rows; ++row) {
+    const typename V::Lane* from[F::kInputs];
     SEGFOLD_UNROLL
-    for (int k = 0; k < F::kInputs; ++k) in[k] = V::load(from[k] + i);
-    F::apply(in, V(parameter)).store(out + i);
+    for (int k = 0; k < F::kInputs; ++k) from[k] = operands.inputs[k][row];
+    const auto result_at = [&](int column) {
+      V in[F::kInputs];
+      SEGFOLD_UNROLL
+      for (int k = 0; k < F::kInputs; ++k) in[k] = V::load(from[k] + column);
+      return F::apply(in, V(operands.parameter));
+    };
+    // The last vector may overlap the one before it, so it is read before anything is overwritten.
+    const V tail = result_at(last);
+    auto* out = operands.out[row];
+    for (int column = 0; column < last; column += V::kSize) result_at(column).store(out + column);
+    tail.store(out + last);
   }
 }
 
@@ -45,48 +75,59 @@ class Mapper {
   explicit Mapper(const MapJob& job) : job_(job) {
     visit_formula(job.formula, [&]<class F>(F) {
       inputs_ = F::kInputs;
-      apply_ = apply<F, Lane>;
+      apply_ = apply<F, Pack<Lane>>;
+      apply_halves_ = apply<F, Pack<Lane, kHalfLanes<Lane>>>;
     });
   }
 
   void map_tile(const Run& run, int64_t column, int width) const {
     auto& buffers = thread_scratch<Buffers<Lane>>();
-    const int count = run.count * width;
-    const auto in_place = [&](const Rows& array, const Tile& tile) -> Lane* {
-      const bool fits =
-          array.dtype == dtype_of<Lane>() && is_packed(array, tile) && count % kLanes<Lane> == 0;
-      return fits ? static_cast<Lane*>(array.data) + tile.origin : nullptr;
+    const bool by_rows = width >= kHalfLanes<Lane>;
+    const int flat = run.count * width;
+    const auto is_usable = [&](const Rows& array, const Tile& tile) {
+      return array.dtype == dtype_of<Lane>() &&
+             (by_rows ? array.column_stride == 1 : is_packed(array, tile) && flat >= kLanes<Lane>);
     };
-    const Lane* inputs[kMostInputs] = {};
-    const Source* numbered = nullptr;
-    for (int k = 0; k < inputs_; ++k) {
+    const auto in_place = [](const Rows& array, const Tile& tile) {
+      return Lines<Lane>{static_cast<Lane*>(array.data) + tile.origin, tile.step, tile.numbers};
+    };
+    Operands<Lane> operands{.parameter = static_cast<Lane>(job_.parameter),
+                            .rows = by_rows ? run.count : 1,
+                            .width = by_rows ? width : std::max(flat, kLanes<Lane>)};
+    const int64_t* numbers = nullptr;
+    for (int k = 0, numbered = -1; k < inputs_; ++k) {
       const Source& source = job_.inputs[k];
       const bool picks = source.index || source.per_segment;
       Tile tile = even_tile(source.rows, job_.frame, run.batch, picks ? 0 : run.first, run.count,
                             column, width);
-      if (!picks && (inputs[k] = in_place(source.rows, tile)) != nullptr) continue;
-      inputs[k] = buffers.inputs[k];
+      operands.inputs[k] = {buffers.inputs[k], width, nullptr};
       if (source.per_segment && width == 1 && source.rows.dtype == dtype_of<Lane>()) {
-        const Lane* values = static_cast<const Lane*>(source.rows.data) + tile.origin;
+        const Lines<Lane> values = in_place(source.rows, tile);
         for_each_segment(job_.segments, job_.frame, run, [&](int64_t segment, int begin, int end) {
-          fill_overrunning(buffers.inputs[k], begin, end, values[segment * tile.step]);
+          fill_overrunning(buffers.inputs[k], begin, end, values.first[segment * values.step]);
         });
         continue;
       }
       if (picks) {
-        if (numbered == nullptr || !same_rows(*numbered, source)) {
-          row_numbers(source, job_.segments, job_.frame, run, 1, buffers.numbers);
+        if (numbered < 0 || !same_rows(job_.inputs[numbered], source)) {
+          numbers = row_numbers(source, job_.segments, job_.frame, run, buffers.numbers[k]);
+          numbered = k;
         }
-        numbered = &source;
-        tile.numbers = buffers.numbers;
+        tile.numbers = numbers;
       }
-      stage(source.rows, tile, false, buffers.inputs[k]);
+      if (is_usable(source.rows, tile)) {
+        operands.inputs[k] = in_place(source.rows, tile);
+      } else {
+        stage(source.rows, tile, false, buffers.inputs[k]);
+      }
     }
     const Tile tile =
         even_tile(job_.out, job_.frame, run.batch, run.first, run.count, column, width);
-    Lane* out = in_place(job_.out, tile);
-    apply_(inputs, static_cast<Lane>(job_.parameter), count, out != nullptr ? out : buffers.out);
-    if (out == nullptr) unstage(buffers.out, false, job_.out, tile);
+    const bool straight_out = is_usable(job_.out, tile);
+    operands.out =
+        straight_out ? in_place(job_.out, tile) : Lines<Lane>{buffers.out, width, nullptr};
+    (operands.width >= kLanes<Lane> ? apply_ : apply_halves_)(operands);
+    if (!straight_out) unstage(buffers.out, false, job_.out, tile);
   }
 
   void fill_tile(const Run& run, int64_t column, int width) const {
@@ -99,7 +140,8 @@ class Mapper {
  private:
   const MapJob& job_;
   int inputs_ = 0;
-  void (*apply_)(const Lane* const*, Lane, int, Lane*) = nullptr;
+  void (*apply_)(Operands<Lane>) = nullptr;
+  void (*apply_halves_)(Operands<Lane>) = nullptr;
 };
 
 }  // namespace
@@ -107,10 +149,7 @@ class Mapper {
 void map(Execution& execution, const MapJob& job) {
   const int64_t width = job.frame.width;
   const int64_t tile_width = std::min<int64_t>(width, kWidestTile);
-  int64_t rows = kValuesPerTile / tile_width;
-  // Tiles of whole vectors can be read and written in place.
-  if (rows > 16) rows -= rows % 16;
-  const Tiling tiling{job.elements, rows, divide_up(kValuesPerTask, width)};
+  const Tiling tiling{job.elements, kValuesPerTile / tile_width, divide_up(kValuesPerTask, width)};
   visit_among<float, double>(job.lane, [&]<class Lane>(Lane) {
     const Mapper<Lane> mapper(job);
     const auto by_tiles = [&](auto step) {

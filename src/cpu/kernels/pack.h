@@ -23,6 +23,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class T>
 inline constexpr int kLanes = HWY_MAX_BYTES / sizeof(T);
 
+// Lanes in the vector for rows that fill at most half of one, where the set has a second size.
+template <class Lane>
+inline constexpr int kHalfLanes = kLanes<Lane> > 4 ? kLanes<Lane> / 2 : kLanes<Lane>;
+
 // Room after a buffer's data, so that whole vectors may be read and written across its end.
 inline constexpr int kPadding = 64;
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/kernels/pack.h"
+#include "cpu/kernels/locate.h"
 #include "engine/accumulators.h"
 
 namespace segfold::cpu::SEGFOLD_TARGET {
@@ -89,14 +89,16 @@ void stage_typed(const Rows& array, const Tile& tile, bool flip, Lane* __restric
   }
   if (width == 1) {
     if (numbers == nullptr) return convert_line<Lane>(from, step, to, 1, rows, flip);
-#pragma GCC unroll 4
-    for (int row = 0; row < rows; ++row) to[row] = to_lane<Lane>(from[step * numbers[row]], flip);
-    return;
+    return visit_stride(tile.step, [&, numbers = tile.numbers, rows = tile.rows](auto stride) {
+#pragma GCC unroll 8
+      for (int row = 0; row < rows; ++row)
+        to[row] = to_lane<Lane>(from[stride * numbers[row]], flip);
+    });
   }
   if constexpr (kPacks<Lane, T>) {
     if (array.column_stride == 1 && !flip) {
       const auto* end = static_cast<const T*>(array.end);
-      constexpr int kHalf = std::max(kLanes<Lane> / 2, 2);
+      constexpr int kHalf = kHalfLanes<Lane>;
       if (width <= kHalf) return stage_by_vectors<Pack<Lane, kHalf>>(from, end, tile, to);
       return stage_by_vectors<Pack<Lane>>(from, end, tile, to);
     }

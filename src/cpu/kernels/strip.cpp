@@ -13,6 +13,9 @@ constexpr int kMostStagedRows = 4096;
 constexpr int kMostResults = 4096;
 constexpr int kMostSegments = 512;
 
+// A table of this size stays in the second-level cache.
+constexpr int64_t kCachedBytes = 1 << 20;
+
 // Lines of a walk that are this long get pieces of their own, which can be read in place.
 constexpr int kLongLine = 1024;
 
@@ -46,6 +49,12 @@ Strip<Lane>::Strip(const ReduceJob& job, const Folds<Lane>& folds, int64_t batch
       width_(width),
       flip_(flips_sign(job.src.rows.dtype, job.finish.reduction)),
       in_place_(reads_in_place(job, folds)) {
+  const Rows& src = job.src.rows;
+  const auto start = reinterpret_cast<intptr_t>(src.data);
+  // The hardware finds rows that follow one another by itself.
+  prefetches_ = (job.src.index || src.row_stride != width) &&
+                reinterpret_cast<intptr_t>(src.end) - start > kCachedBytes;
+  straddles_lines_ = (start | (src.row_stride | width) * size_of(src.dtype)) % 64 != 0;
   if (job.weight.rows) {
     const int64_t first_head = column / job.head_width;
     heads_ = static_cast<int>((column + width - 1) / job.head_width - first_head + 1);
@@ -119,62 +128,82 @@ template <class Lane>
 Wide<Lane>* Strip<Lane>::fold_part(int64_t segment, int64_t begin, int64_t end) {
   for (int64_t next = begin; next < end;) {
     const bool with_initial = job_.initial && next == bounds_[segment];
-    int interleave = with_initial ? 1 : 0;
-    const int64_t rows = rows_in_piece(next, end, interleave);
+    const auto [rows, together] = next_piece(next, end, !with_initial);
     buffers_.bounds[0] = 0;
-    buffers_.bounds[1] = static_cast<int>(rows / interleave);
-    Chunk<Lane> chunk = new_chunk(1, width_ * interleave, segment, with_initial);
-    if (interleave == 1) {
-      run(chunk, {batch_, next, static_cast<int>(rows)});
+    buffers_.bounds[1] = rows;
+    Chunk<Lane> chunk = new_chunk(1, width_ * together, segment, with_initial);
+    if (together == 1) {
+      run(chunk, {batch_, next, rows});
     } else {
-      const Rows& src = job_.src.rows;
-      chunk.rows = static_cast<const std::byte*>(src.data) +
-                   src.offset_of(job_.frame, batch_, next, column_) * size_of(src.dtype);
-      for (int j = 0; j < buffers_.bounds[1] + kLookAhead; ++j) {
-        buffers_.offsets[j] = int64_t{std::min(j, buffers_.bounds[1] - 1)} * chunk.width;
-      }
-      folds_.direct(chunk);
+      run_joined(chunk, next, rows);
     }
-    absorb(next, interleave, next == begin);
-    next += rows;
+    absorb(next, together, next == begin);
+    next += int64_t{rows} * together;
   }
   return buffers_.total;
 }
 
-// Narrow, packed rows fill whole vectors if `interleave` of them are taken as one. On entry, it is
-// 1 to forbid that.
+// Narrow rows that follow one another fill whole vectors if several are taken as one. So do the
+// single values in a short line of a walk.
 template <class Lane>
-int64_t Strip<Lane>::rows_in_piece(int64_t begin, int64_t end, int& interleave) const {
-  const bool packed_and_narrow = in_place_ && width_ > 1 && width_ < kHalfLanes<Lane> &&
-                                 job_.src.rows.row_stride == width_ && !job_.src.index &&
-                                 !job_.weight.rows && job_.walk_shape.empty();
-  const int together = 4 * kLanes<Lane> / width_;
-  if (interleave == 0 && packed_and_narrow && end - begin >= 16 * together) {
-    interleave = together;
-    return std::min<int64_t>((end - begin) / together, kLongestChain) * together;
+auto Strip<Lane>::next_piece(int64_t begin, int64_t end, bool may_join) const -> Piece {
+  constexpr int64_t kLeastJoinedRows = 16;
+  const Rows& src = job_.src.rows;
+  const bool walks = !job_.walk_shape.empty();
+  const int64_t line = walks ? job_.walk_shape.back() : 0;
+  int64_t rows = std::min<int64_t>(end - begin, most_rows_);
+  int64_t together = 1;
+  if (walks && width_ == 1 && job_.walk_strides.back() == 1 && folds_.direct != nullptr) {
+    const bool joins = line >= kLanes<Lane> && line < kLongLine;
+    if (in_place_ || (joins && begin % line != 0)) rows = std::min(rows, line - begin % line);
+    if (joins && begin % line == 0) together = line;
+  } else if (!walks && in_place_ && width_ > 1 && width_ < kLanes<Lane> &&
+             src.row_stride == width_ && !job_.src.index && !job_.weight.rows) {
+    together = 4 * kLanes<Lane> / width_;
   }
-  interleave = 1;
-  const int64_t rows = std::min<int64_t>(end - begin, most_rows_);
-  if (width_ > 1 || !in_place_ || job_.walk_shape.empty()) return rows;
-  return std::min(rows, job_.walk_shape.back() - begin % job_.walk_shape.back());
+  if (!may_join || together == 1 || end - begin < kLeastJoinedRows * together) {
+    return {static_cast<int>(rows), 1};
+  }
+  return {static_cast<int>(std::min<int64_t>((end - begin) / together, kLongestChain)),
+          static_cast<int>(together)};
+}
+
+template <class Lane>
+void Strip<Lane>::run_joined(Chunk<Lane>& chunk, int64_t first, int rows) {
+  const Rows& src = job_.src.rows;
+  int64_t* offsets = buffers_.offsets;
+  if (job_.walk_shape.empty()) {
+    for (int j = 0; j < rows; ++j) offsets[j] = first * src.row_stride + int64_t{j} * chunk.width;
+  } else {
+    Odometer lines(job_.walk_shape, job_.walk_strides, first);
+    for (int j = 0; j < rows; ++j, lines.next_line()) offsets[j] = lines.offset();
+  }
+  std::fill_n(offsets + rows, kLookAhead, offsets[rows - 1]);
+  chunk.rows = static_cast<const std::byte*>(src.data) +
+               src.offset_of(job_.frame, batch_, 0, column_) * size_of(src.dtype);
+  folds_.direct(chunk);
 }
 
 // Merges the states that a piece left in `results` into `total`.
 template <class Lane>
-void Strip<Lane>::absorb(int64_t first, int interleave, bool is_first_piece) {
+void Strip<Lane>::absorb(int64_t first, int together, bool is_first_piece) {
   const int width = width_;
-  for (int part = 0; part < interleave; ++part) {
-    Wide<Lane>* wide = is_first_piece && part == 0 ? buffers_.total : buffers_.piece;
-    for (int k = 0; k < folds_.slots; ++k) {
-      std::copy_n(buffers_.results[k] + part * width, width, wide + k * kStripPitch);
-    }
-    const auto origin = static_cast<Wide<Lane>>(first + part);
-    for (int c = 0; job_.arg && c < width; ++c) {
-      Wide<Lane>& position = wide[kStripPitch + c];
-      position = position < 0 ? -1 : position * interleave + origin;
-    }
-    if (wide != buffers_.total) folds_.merge(buffers_.total, kStripPitch, wide, kStripPitch, width);
+  Wide<Lane>* wide = is_first_piece ? buffers_.total : buffers_.piece;
+  for (int k = 0; k < folds_.slots; ++k) {
+    std::copy_n(buffers_.results[k], together * width, wide + k * kStripPitch);
   }
+  for (int part = 0; job_.arg && part < together; ++part) {
+    const auto origin = static_cast<Wide<Lane>>(first + part);
+    Wide<Lane>* positions = wide + kStripPitch + part * width;
+    for (int c = 0; c < width; ++c) {
+      positions[c] = positions[c] < 0 ? -1 : positions[c] * together + origin;
+    }
+  }
+  for (int parts = together; parts > 1; parts -= parts / 2) {
+    folds_.merge(wide, kStripPitch, wide + (parts - parts / 2) * width, kStripPitch,
+                 parts / 2 * width);
+  }
+  if (!is_first_piece) folds_.merge(buffers_.total, kStripPitch, wide, kStripPitch, width);
 }
 
 template <class Lane>
@@ -197,6 +226,8 @@ Chunk<Lane> Strip<Lane>::new_chunk(int segments, int width, int64_t initial_from
   std::fill_n(buffers_.bounds + segments + 1, kLookAhead, buffers_.bounds[segments]);
   Chunk<Lane> chunk{.offsets = buffers_.offsets,
                     .width = width,
+                    .prefetches = prefetches_,
+                    .straddles_lines = straddles_lines_,
                     .bounds = buffers_.bounds,
                     .segments = segments,
                     .fill = job_.fill.template as_lane<Lane>(flip_),
@@ -278,10 +309,15 @@ Tile Strip<Lane>::locate_rows(const Run& rows) {
   if (even && (width_ == 1 || !in_place_)) return tile_of(src.rows, rows.first, rows.count);
 
   int64_t* offsets = buffers_.offsets;
+  if (width_ == 1 && src.index) {
+    Tile tile = tile_of(src.rows, 0, rows.count);
+    tile.numbers = row_numbers(src, {}, job_.frame, rows, offsets);
+    return tile;
+  }
   const int count =
       static_cast<int>(std::min<int64_t>(rows.count + kLookAhead, job_.elements - rows.first));
   if (job_.walk_shape.empty()) {
-    row_numbers(src, {}, job_.frame, {batch_, rows.first, count}, src.rows.row_stride, offsets);
+    row_offsets(src, {}, job_.frame, {batch_, rows.first, count}, src.rows.row_stride, offsets);
   } else {
     const int64_t step = job_.walk_strides.back();
     const Pack<int64_t> steps = Pack<int64_t>::lane_numbers() * Pack<int64_t>(step);
@@ -315,8 +351,7 @@ void Strip<Lane>::stage_weights(const Run& rows) {
   Tile tile = even_tile(weight.rows, job_.frame, batch_, weight.index ? 0 : rows.first, rows.count,
                         column_ / job_.head_width, heads_);
   if (weight.index) {
-    row_numbers(weight, {}, job_.frame, rows, 1, buffers_.numbers);
-    tile.numbers = buffers_.numbers;
+    tile.numbers = row_numbers(weight, {}, job_.frame, rows, buffers_.numbers);
   }
   stage(weight.rows, tile, false, buffers_.weights);
 }

@@ -45,10 +45,16 @@ class Strip {
 
  private:
   struct Buffers;
+  // A part of a long segment: `rows` rows, each of which joins `together` of the strip's.
+  struct Piece {
+    int rows;
+    int together;
+  };
 
   void reduce_chunk(int64_t first, int segments);
-  int64_t rows_in_piece(int64_t begin, int64_t end, int& interleave) const;
-  void absorb(int64_t first, int interleave, bool is_first_piece);
+  Piece next_piece(int64_t begin, int64_t end, bool may_join) const;
+  void run_joined(Chunk<Lane>& chunk, int64_t first, int rows);
+  void absorb(int64_t first, int together, bool is_first_piece);
 
   Chunk<Lane> new_chunk(int segments, int width, int64_t initial_from, bool with_initial);
   void run(Chunk<Lane>& chunk, const Run& rows);
@@ -73,6 +79,8 @@ class Strip {
   int width_;
   bool flip_;
   bool in_place_;
+  bool prefetches_;
+  bool straddles_lines_;
   int heads_ = 0;
   int most_rows_;
 };
