@@ -125,9 +125,11 @@ void expect_formula(const Rule& rule, const Tables& tables, const Tensor& grad,
       cell = rule.formula(cell, g);
       size = std::max({size, std::abs(cell[0]), std::abs(cell[2])});
     }
+    // Each step rounds the tables anew.
+    const Scalar error = tolerance(grad.dtype) * (1 + static_cast<Scalar>(steps.size()) / 500);
     for (size_t t = 0; t < rule.tables; ++t) {
       expected[t].values[place] = cell.at(t);
-      expected[t].slack[place] = tolerance(grad.dtype) * (size + std::abs(cell.at(t)));
+      expected[t].slack[place] = error * (size + std::abs(cell.at(t)));
     }
   }
   const Tables actual = stepped(rule, tables, grad, indices);
