@@ -112,8 +112,8 @@ struct SelectInBlock {
 
  private:
   // Sorting a few items too many is cheaper than one more pass.
-  static SEGFOLD_DEVICE Word with_slack(Word k, Word most) {
-    return lesser_of<Word>(k + k / 4 + tuned(16, 2), most);
+  static SEGFOLD_DEVICE Word with_slack(Word k) {
+    return lesser_of<Word>(k + k / 4 + tuned(16, 2), kMostHeld);
   }
 
   SEGFOLD_DEVICE int load_chosen(const TopkLine& line, bool sorts) const {
@@ -131,8 +131,9 @@ struct SelectInBlock {
                                    static_cast<Word>(groups.per_line), sizeof(Word), unchanged},
                                   0,
                                   static_cast<Word>(groups.per_line)};
-    const Cutoff<Word> cutoff = Radix::find_cutoff(minima, 8 * entries.reader.size, k,
-                                                   with_slack(k, kMostGroups), memory.counts);
+    const Word enough = lesser_of<Word>(k + k / 8, kMostGroups);
+    const Cutoff<Word> cutoff =
+        Radix::find_cutoff(minima, 8 * entries.reader.size, k, enough, memory.counts);
     const Tally<Word> tally =
         compact<kThreads>(minima, cutoff, {}, [&](Word place, Item<Word> item) {
           memory.groups[place] = static_cast<uint32_t>(item.element);
@@ -156,8 +157,8 @@ struct SelectInBlock {
     for (;; guesses = false) {
       if (!guesses) {
         const auto k = static_cast<Word>(line.k);
-        cutoff = Radix::find_cutoff(entries, 8 * entries.reader.size, k,
-                                    sorts ? with_slack(k, kMostHeld) : k, memory.counts);
+        cutoff = Radix::find_cutoff(entries, 8 * entries.reader.size, k, sorts ? with_slack(k) : k,
+                                    memory.counts);
       }
       const Tally<Word> tally =
           compact<kThreads>(entries, cutoff, {}, [&](Word place, Item<Word> item) {
