@@ -196,6 +196,19 @@ TEST_P(Topk, RecoversFromASampleThatMisleads) {
   }
 }
 
+TEST_P(Topk, RecoversFromPivotsThatFail) {
+  // Each time, the nine elements whose median the CPU splits at are the best that are left.
+  Numbers values = random.draw(kFloat64, 2000, Draw::kSmall);
+  Positions left(values.size());
+  std::iota(left.begin(), left.end(), 0);
+  for (Scalar best = 1000; best > 900;) {
+    const size_t step = left.size() / 9;
+    for (size_t i = 0; i < 9; ++i) values[left[step / 2 + i * step]] = best--;
+    std::erase_if(left, [&](int64_t at) { return values[at] >= best + 5; });
+  }
+  expect_stable_selection(array(kFloat64, values), 1000, {});
+}
+
 TEST_P(Topk, TakesNothingFromAnything) {
   EXPECT_EQ(topk(array(kInt8, {2, 0}, {}), 0).indices.shape, Dims({2, 0}));
   EXPECT_EQ(topk(array(kInt8, {0, 3}, {}), 2).values.shape, Dims({0, 2}));

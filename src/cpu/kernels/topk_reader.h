@@ -28,7 +28,6 @@ SEGFOLD_INLINE Pack<Word> load_widened(const Bits* from) {
 // Keeps memory busy while the caller computes. The address need not be valid.
 SEGFOLD_INLINE void prefetch_after(const void* address) {
   constexpr uintptr_t kAhead = 4096;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + kAhead));
 }
 
