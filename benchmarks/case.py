@@ -60,6 +60,8 @@ class Contest:
     peers: Mapping[Goal, Sequence[Contender]]
     # Gives the expected result. By default it is the first peer.
     reference: Contender | None = None
+    # Settles a disagreement with the reference, whose own rounding may be at fault.
+    arbiter: Callable[[], Contender] | None = None
     # True where a few elements may rightly differ, as in the gradient of a tied maximum.
     has_ties: bool = False
     # Set by work that streams its inputs once, to have its share of the bandwidth reported.

@@ -60,8 +60,9 @@ def contest(
 
     # Peers that accumulate in 16 bits are too far off to be a reference as they are.
     is_half = values[0].is_floating_point() and values[0].element_size() == 2
-    if is_half and reference is None:
-        reference = next(peer for group in peers.values() for peer in group)
+    first_peer = reference or next(peer for group in peers.values() for peer in group)
+    if is_half:
+        reference = first_peer
     exact_values = [value.float() for value in values] if is_half else values
 
     return Contest(
@@ -71,6 +72,9 @@ def contest(
             for goal, group in peers.items()
         },
         reference=enter(reference, exact_values) if reference else None,
+        arbiter=lambda: enter(
+            first_peer, [x.double() if x.is_floating_point() else x for x in values]
+        ),
         has_ties=has_ties and backward,
         bytes_read=sum(x.nbytes for x in (*values, *structure)) if streams and not backward else 0,
     )

@@ -57,7 +57,11 @@ class Runner:
         ours = {}
         for contender in contest.ours:
             ours[contender.name], outputs = self._start(contender)
-            if difference := check.difference(outputs, expected, contest.has_ties):
+            difference = check.difference(outputs, expected, contest.has_ties)
+            if difference and contest.arbiter:
+                expected = self._start(contest.arbiter())[1]
+                difference = check.difference(outputs, expected, contest.has_ties)
+            if difference:
                 raise WrongResultError(f"{contender.name}: {difference}")
         moved = contest.bytes_read + sum(x.nbytes for x in outputs if self._settings.on_gpu)
         del expected, outputs

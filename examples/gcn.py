@@ -46,6 +46,13 @@ class Dataset:
     test_mask: Tensor
 
 
+class Layer(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+
 class Gcn(nn.Module):
     def __init__(self, num_features: int, num_classes: int) -> None:
         super().__init__()
@@ -53,17 +60,10 @@ class Gcn(nn.Module):
 
     def forward(self, data: Dataset) -> Tensor:
         values = functional.dropout(data.feature_values, DROPOUT, self.training)
-        hidden = data.features.aggregate(self.first.weight, weight=values)
+        hidden: Tensor = data.features.aggregate(self.first.weight, weight=values)
         hidden = functional.relu(data.adjacency.aggregate(hidden) + self.first.bias)
         hidden = functional.dropout(hidden, DROPOUT, self.training)
         return data.adjacency.aggregate(hidden @ self.second.weight) + self.second.bias
-
-
-class Layer(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
-        self.bias = nn.Parameter(torch.zeros(outputs))
 
 
 def normalised_adjacency(edge_index: Tensor, num_nodes: int) -> sf.Graph:

@@ -98,7 +98,7 @@ def _matrices(edges: Edges, x: Tensor, weight: Tensor | None = None) -> dict[tor
     indices, shape = (edges.indptr.int(), edges.sources.int()), (edges.num_nodes,) * 2
     return {
         dtype: torch.sparse_csr_tensor(*indices, values.to(dtype), shape, check_invariants=False)
-        for dtype in {x.dtype, torch.float32}
+        for dtype in {x.dtype, torch.float32, torch.float64}
     }
 
 

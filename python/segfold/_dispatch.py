@@ -84,8 +84,10 @@ def _adopt(name: str, parameter: Parameter, value: Any, first: Any, library: str
             f"{name}: {parameter.name} is on device {value.device}, but the values are on "
             f"{first.device}"
         )
+    _require_supported(name, parameter, value)
     if library == "torch":
-        return sys.modules["torch"].tensor(np.ascontiguousarray(value), device=first.device)
+        shareable = np.require(_readable(name, parameter, value), requirements=["C", "W"])
+        return sys.modules["torch"].as_tensor(shareable, device=first.device)
     if library == "cupy":
         with first.device:
             return sys.modules["cupy"].asarray(value)

@@ -42,7 +42,8 @@ _NUMPY = Framework(types=(np.ndarray,), dtypes=[None] * len(_native.DTYPES), emp
 def learn_numpy_dtype(dtype: np.dtype[Any]) -> None:
     """Lets the native module read a dtype. bfloat16 exists only once ml_dtypes is imported."""
     code = _native.DTYPES.index(dtype.name)
-    _NUMPY.dtypes[code] = dtype
+    if _NUMPY.dtypes[code] is None:
+        _NUMPY.dtypes[code] = dtype
     _NUMPY.dtype_codes[dtype] = code
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 
 from segfold._dispatch import call, library_of
+from segfold._registry import dtype_name
 from segfold._types import AnyArray, Array, Index, Reduction
 
 #: The version of a pickled graph's state. Every later release must open each earlier one.
@@ -31,6 +32,10 @@ class Graph:
     array([1, 0, 2])
     """
 
+    # Pickles name the class by its public place, which will not move.
+    __module__ = "segfold"
+    _is_matrix = False
+
     def __init__(
         self, edge_index: Index, num_nodes: int | tuple[int, int], *, weight: AnyArray | None = None
     ) -> None:
@@ -42,7 +47,10 @@ class Graph:
     def _build(
         self, edge_index: Any, num_sources: int, num_targets: int, weight: Any, *, reverse: bool
     ) -> None:
-        parts = call("Graph", edge_index, num_sources, num_targets, reverse)
+        # Anything but an array and two ints is left for the operator to judge.
+        sizes = (*getattr(edge_index, "shape", ()), num_sources, num_targets)
+        compact = all(isinstance(size, int) and size < 2**31 for size in sizes)
+        parts = call("Graph", edge_index, num_sources, num_targets, reverse, compact)
         # By target: the edges' sources, each target's range of them, and their places in the list.
         self._edge_index, self._sources, self._indptr, self._edges = parts
         # A compiler treats the size of an array as symbolic, but may pin a plain number.
@@ -63,20 +71,19 @@ class Graph:
     def from_sparse(cls, matrix: Any) -> Self:
         """The graph of a SciPy or torch sparse matrix, so that `aggregate(x)` is `matrix @ x`.
 
-        Columns are sources, rows are targets, and the stored values are the weights.
+        Columns are sources, rows are targets, and the stored values are the weights. As in a
+        matrix product, they may have any real dtype, and are converted to suit `x`.
         """
         weight: Any
         if library_of(matrix) == "torch" and matrix.layout != sys.modules["torch"].strided:
             matrix = matrix.to_sparse_coo().coalesce()
             is_matrix = matrix.sparse_dim() == 2 and matrix.dense_dim() == 0
             edge_index, weight = matrix.indices().flip(0), matrix.values()
-            if not (weight.is_floating_point() or weight.is_complex()):
-                weight = weight.float()
         elif hasattr(matrix, "tocoo"):
             matrix = matrix.tocoo()
             is_matrix = matrix.ndim == 2
             edge_index = np.stack([matrix.col, matrix.row])
-            weight = matrix.data.astype(np.float32 if matrix.dtype.kind in "biu" else matrix.dtype)
+            weight = matrix.data.copy()
         else:
             raise TypeError(
                 "Graph.from_sparse: expected a SciPy or torch sparse matrix, but got a dense "
@@ -86,7 +93,11 @@ class Graph:
             raise ValueError(
                 f"Graph.from_sparse: expected 2 sparse axes, but got shape {tuple(matrix.shape)}"
             )
-        return cls(edge_index, (matrix.shape[1], matrix.shape[0]), weight=weight)
+        if dtype_name(weight.dtype).startswith("complex"):
+            raise TypeError(f"Graph.from_sparse: the matrix must be real, but is {weight.dtype}")
+        graph = cls(edge_index, (matrix.shape[1], matrix.shape[0]), weight=weight)
+        graph._is_matrix = True
+        return graph
 
     @property
     def num_edges(self) -> int:
@@ -119,10 +130,15 @@ class Graph:
     @property
     def T(self) -> Self:
         """A new graph with every edge reversed, and the same weights and edge order."""
-        graph = object.__new__(type(self))
+        graph = self._blank_copy()
         graph._build(
             self._edge_index, self.num_sources, self.num_targets, self._weight, reverse=True
         )
+        return graph
+
+    def _blank_copy(self) -> Self:
+        graph = object.__new__(type(self))
+        graph._is_matrix = self._is_matrix
         return graph
 
     def to(self, device: Any) -> Self:
@@ -132,7 +148,7 @@ class Graph:
         def move(array: Any) -> Any:
             return None if array is None else torch.as_tensor(array, device=device)
 
-        graph = object.__new__(type(self))
+        graph = self._blank_copy()
         for name in ("_edge_index", "_sources", "_indptr", "_edges", "_weight"):
             setattr(graph, name, move(getattr(self, name)))
         graph._per_source = _placeholder(graph._indptr, self.num_sources)
@@ -197,7 +213,8 @@ class Graph:
         The arg is the position of an edge in `edge_index`, or `num_edges` for a target without one.
         The other arguments are those of `gather_reduce`.
         """
-        weight = self._weight if weight is None else weight
+        if weight is None:
+            weight = _suited_to(x, self._weight) if self._is_matrix else self._weight
         options = (reduce, weight, fill, return_arg, correction)
         return call("aggregate", x, self._sources, self._indptr, *options, *self._layout(x))
 
@@ -259,6 +276,7 @@ class Graph:
             "num_sources": self.num_sources,
             "num_targets": self.num_targets,
             "weight": self._weight,
+            "is_matrix": self._is_matrix,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -267,8 +285,18 @@ class Graph:
                 f"Graph: the stored format is {state['format']}, but this release reads only "
                 f"{_FORMAT}; upgrade segfold"
             )
+        self._is_matrix = state["is_matrix"]
         counts = (state["num_sources"], state["num_targets"])
         self._build(state["edge_index"], *counts, state["weight"], reverse=False)
+
+
+def _suited_to(x: Any, weight: Any) -> Any:
+    """A matrix's values in the library of `x`, and in a dtype that weights of `x` may have."""
+    dtype = "float64" if dtype_name(getattr(x, "dtype", "")) == "float64" else "float32"
+    if library_of(x) == "torch":
+        torch = sys.modules["torch"]
+        return torch.as_tensor(weight).to(getattr(torch, dtype))
+    return weight.astype(dtype, copy=False) if library_of(weight) == "numpy" else weight
 
 
 def _placeholder(like: Any, length: int) -> Any:

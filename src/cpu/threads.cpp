@@ -3,6 +3,8 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <exception>
@@ -49,14 +51,16 @@ void run_tasks(int threads, int64_t tasks, void (*run)(const void*, int64_t), co
   struct alignas(64) Counter {
     std::atomic<int64_t> taken = 0;
   };
-  const auto counters = std::make_unique<Counter[]>(threads);
+  constexpr int kMostBlocks = 64;
+  std::array<Counter, kMostBlocks> counters;
+  const int blocks = std::min(threads, kMostBlocks);
   // Always the whole team: OpenMP ends the threads that a smaller one leaves out.
 #pragma omp parallel num_threads(threads)
   try {
-    for (int turn = 0; turn < threads; ++turn) {
-      const int block = (omp_get_thread_num() + turn) % threads;
-      const int64_t begin = tasks * block / threads;
-      const int64_t count = tasks * (block + 1) / threads - begin;
+    for (int turn = 0; turn < blocks; ++turn) {
+      const int block = (omp_get_thread_num() + turn) % blocks;
+      const int64_t begin = tasks * block / blocks;
+      const int64_t count = tasks * (block + 1) / blocks - begin;
       for (int64_t next = 0; (next = counters[block].taken++) < count;) run(body, begin + next);
     }
   } catch (...) {

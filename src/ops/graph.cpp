@@ -1,5 +1,7 @@
 #include "segfold/graph.h"
 
+#include <bit>
+
 #include "ops/gathering.h"
 #include "ops/grouping.h"
 
@@ -9,13 +11,25 @@ namespace {
 void infer_build_graph(Inference& op) {
   const Size edges = (*op.shape("edge_index", exactly(2)))[1];
   op.require_shape("edge_index", Shape{2, edges}, "sources and then targets");
-  const Dtype dtype = edges.is_known() && index_dtype_for(edges.value()) == Dtype::kInt64
-                          ? Dtype::kInt64
-                          : op.dtype("edge_index");
-  op.output(op.dtype("edge_index"), Shape{2, edges});
-  op.output(op.dtype("edge_index"), Shape{edges});
+  // An option, since sizes may be symbolic here, and the dtype must not depend on whether they are.
+  const Dtype dtype = op.flag("compact") ? Dtype::kInt32 : Dtype::kInt64;
+  for (const Size size : {edges, op.size("num_sources"), op.size("num_targets")}) {
+    op.require(dtype == Dtype::kInt64 || !size.is_known() || index_dtype_for(size.value()) == dtype,
+               "compact stores int32, which cannot count to ", size);
+  }
+  const Dtype of_nodes = op.flag("compact") ? Dtype::kInt32 : op.dtype("edge_index");
+  op.output(of_nodes, Shape{2, edges});
+  op.output(of_nodes, Shape{edges});
   op.output(dtype, Shape{op.size(op.flag("reverse") ? "num_sources" : "num_targets") + 1});
   op.output(dtype, Shape{edges});
+}
+
+// Entries that are known to fit, as the low words of a little-endian int64 array.
+TensorView as_int32(TensorView entries) {
+  static_assert(std::endian::native == std::endian::little);
+  for (int64_t& stride : entries.strides) stride *= size_of(entries.dtype) / size_of(Dtype::kInt32);
+  entries.dtype = Dtype::kInt32;
+  return entries;
 }
 
 void run_build_graph(Call& call) {
@@ -24,11 +38,12 @@ void run_build_graph(Call& call) {
                    "the graph has ", " source nodes");
   call.check_index("edge_index[1]", given.at(0, 1), call.size("num_targets").value(),
                    "the graph has ", " target nodes");
+  const TensorView nodes = call.flag("compact") ? as_int32(given) : given;
   const int source_row = call.flag("reverse") ? 1 : 0;
   const TensorView sources = call.output(0).at(0, 0);
   const TensorView targets = call.output(0).at(0, 1);
-  copy_rows(call, given.at(0, source_row), nullptr, sources);
-  copy_rows(call, given.at(0, 1 - source_row), nullptr, targets);
+  copy_rows(call, nodes.at(0, source_row), nullptr, sources);
+  copy_rows(call, nodes.at(0, 1 - source_row), nullptr, targets);
 
   const TensorView& indptr = call.output(2);
   const TensorView& edges = call.output(3);
@@ -102,6 +117,14 @@ void run_edge_dot(Call& call) {
   place_along(call, 0, by_target, *adjacency.edges, out);
 }
 
+std::vector<Tensor> build_graph(const TensorView& edge_index, int64_t num_sources,
+                                int64_t num_targets, bool reverse, const Context& context) {
+  const bool compact =
+      index_dtype_for(std::max({edge_index.count() / 2, num_sources, num_targets})) ==
+      Dtype::kInt32;
+  return invoke("Graph", context, {edge_index, num_sources, num_targets, reverse, compact});
+}
+
 }  // namespace
 
 std::vector<Operator> graph_operators() {
@@ -115,7 +138,8 @@ std::vector<Operator> graph_operators() {
         {{"edge_index", Kind::kIndex},
          {"num_sources", Kind::kSize},
          {"num_targets", Kind::kSize},
-         {"reverse", Kind::kFlag, false}},
+         {"reverse", Kind::kFlag, false},
+         {"compact", Kind::kFlag, false}},
         {"edge_index", "index", "indptr", "edges"}},
        infer_build_graph,
        run_build_graph},
@@ -146,7 +170,7 @@ std::vector<Operator> graph_operators() {
 
 Graph::Graph(const TensorView& edge_index, int64_t num_sources, int64_t num_targets,
              const Context& context)
-    : Graph(invoke("Graph", context, {edge_index, num_sources, num_targets, false}), num_sources) {}
+    : Graph(build_graph(edge_index, num_sources, num_targets, false, context), num_sources) {}
 
 Graph::Graph(const std::vector<Tensor>& parts, int64_t num_sources)
     : num_sources_(num_sources),
@@ -156,8 +180,7 @@ Graph::Graph(const std::vector<Tensor>& parts, int64_t num_sources)
       edges_(parts[3]) {}
 
 Graph Graph::transposed(const Context& context) const {
-  return {invoke("Graph", context, {edge_index_, num_sources_, num_targets(), true}),
-          num_targets()};
+  return {build_graph(edge_index_, num_sources_, num_targets(), true, context), num_targets()};
 }
 
 Reduced Graph::aggregate(const TensorView& x, const ReduceOptions& options,

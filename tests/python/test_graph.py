@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,3 +267,19 @@ def test_edge_dot_and_attend_refuse_dtypes_that_do_not_go_together(graph):
         source_score, target_score = (np.ones((n, 2), scores) for n in (SOURCES, TARGETS))
         with raises(TypeError, "attend", values):
             graph.attend(source_score, target_score, np.ones((SOURCES, 2, 3), values))
+
+
+def test_a_graph_pickled_in_the_first_format_still_opens():
+    graph = pickle.loads((Path(__file__).parent / "data" / "graph_format_1.pickle").read_bytes())
+    assert (graph.num_sources, graph.num_targets) == (3, 2)
+    np.testing.assert_array_equal(graph.aggregate(np.array([1.0, 10.0, 100.0])), [20.0, 301.0])
+
+
+@pytest.mark.parametrize("matrix_dtype", ["bool", "int64", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_scipy_matrix_of_any_real_dtype_multiplies_any_floats(cpu_backend, matrix_dtype, dtype):
+    dense = np.array([[0, 2, 0], [1, 0, 3]]).astype(matrix_dtype)
+    graph = sf.Graph.from_sparse(pytest.importorskip("scipy.sparse").csr_array(dense))
+    x = np.array([1, 10, 100], dtype)
+    product = cpu_backend.get(graph.aggregate(cpu_backend.put(x)))
+    np.testing.assert_array_equal(product, (dense @ x).astype(dtype), strict=True)

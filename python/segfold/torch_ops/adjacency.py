@@ -26,7 +26,7 @@ class Adjacency(NamedTuple):
     three are the result of `transpose`, if it is at hand.
     """
 
-    index: Tensor
+    index: Tensor  # type: ignore[assignment]  # hides tuple.index
     indptr: Tensor
     edges: Tensor | None = None
     back_index: Tensor | None = None

@@ -1,7 +1,7 @@
 """The three ways in which torch takes a gradient rule, from the cheapest to the most general."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -52,6 +52,13 @@ def _argument_gradients(name: str, ctx: Any, grads: Sequence[Any]) -> tuple[Tens
     return tuple(found.get(position) for position in range(len(OPERATORS[name].parameters)))
 
 
+def _function_named(name: str, *methods: Callable[..., Any]) -> Any:
+    """The `apply` of an autograd function, whose name shows in `grad_fn` and in profiles."""
+    members = {method.__name__: staticmethod(method) for method in methods}
+    function: Any = type(name, (torch.autograd.Function,), members)
+    return function.apply
+
+
 @functools.cache
 def _eager_function(name: str) -> Any:
     """For plain tensors. Only the values pass through autograd, which keeps the call cheap."""
@@ -65,8 +72,7 @@ def _eager_function(name: str) -> Any:
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *_gradients(name, ctx, grads, ctx.needs_input_grad[1:])
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(name, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+    return _function_named(name, forward, backward)
 
 
 def record(name: str, args: tuple[Any, ...], pending: _native.Pending) -> Any:
@@ -105,5 +111,4 @@ def transformable_function(name: str) -> Any:
     def vmap(info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
         return call_batched(name, info.batch_size, in_dims, args)
 
-    methods = {f.__name__: staticmethod(f) for f in (forward, setup_context, backward, vmap)}
-    return type(name, (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+    return _function_named(name, forward, setup_context, backward, vmap)

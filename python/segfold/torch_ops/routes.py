@@ -88,7 +88,7 @@ def add_torch() -> None:
             types=(Tensor, torch.nn.Parameter),
             dtypes=[getattr(torch, name) for name in _native.DTYPES],
             empty=Tensor.new_empty,
-            to_dlpack=torch.utils.dlpack.to_dlpack,
+            to_dlpack=torch.utils.dlpack.to_dlpack,  # type: ignore[attr-defined]
             address=Tensor.data_ptr,
             threads=torch.get_num_threads,
             # What compiled graphs use; `torch.cuda.current_stream` takes microseconds.

@@ -46,6 +46,23 @@ void copy_rows(const std::byte* from, const int64_t* offsets, int rows, int64_t 
   }
 }
 
+// Rows of one value need no list of offsets.
+template <class Bits>
+void copy_values(const CopyJob& job, const Run& run, const Bits* __restrict from,
+                 Bits* __restrict to) {
+  const int count = run.count;
+  const int64_t step = job.src.rows.row_stride;
+  if (!job.src.index) {
+    from += run.first * step;
+    for (int i = 0; i < count; ++i) to[i] = from[i * step];
+    return;
+  }
+  visit_list(job.src.index, job.frame, run.batch, run.first, [=](const auto* index, auto stride) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) to[i] = from[index[i * stride] * step];
+  });
+}
+
 template <class Bits>
 void copy_run(const CopyJob& job, const Run& run) {
   constexpr int64_t kSize = sizeof(Bits);
@@ -68,6 +85,9 @@ void copy_run(const CopyJob& job, const Run& run) {
       job.out.row_stride == width) {
     std::copy_n(from + run.first * width, run.count * width, to);
     return;
+  }
+  if (width == 1 && job.out.row_stride == 1 && !job.src.per_segment) {
+    return copy_values(job, run, from, to);
   }
   int64_t* offsets = buffers.offsets;
   row_offsets(job.src, job.segments, job.frame, run, row_stride * (dense ? kSize : 1), offsets);

@@ -22,6 +22,7 @@ SEGFOLD_INLINE State<V, R::kSlots> start_lanes(const T* values, int begin, int c
 template <class R, class V, class T>
 SEGFOLD_INLINE State<V, R::kSlots> fold_into_lanes(const T* values, int begin, int end) {
   constexpr int kStep = V::kSize;
+
   // Independent chains hide the latency of each step.
   constexpr int kChains = kIsLight<R> ? 4 : 2;
   const int head = std::min(((end - begin - 1) & (kStep - 1)) + 1, end - begin);

@@ -15,6 +15,8 @@ namespace {
 constexpr int64_t kLeastValuesPerTask = 32768;
 constexpr int64_t kLeastRowsPerTask = 256;
 constexpr int64_t kMostTasks = 256;
+// Past this many, tasks first grow by this factor, which makes their overhead vanish.
+constexpr int64_t kFewTasks = 16;
 // A narrow row costs about as much as this many values of a wide one.
 constexpr int64_t kRowOverhead = 3;
 
@@ -38,8 +40,10 @@ class Reduce {
     const int64_t rows =
         problems == strips_ ? bounds[job_.segments.count] - bounds[0] : job_.elements;
     const int64_t steps = rows + job_.segments.count;
-    const int64_t steps_per_task = std::max({kLeastValuesPerTask / (strip_width_ + kRowOverhead),
-                                             kLeastRowsPerTask, steps / kMostTasks * problems});
+    const int64_t least_steps = kLeastValuesPerTask / (strip_width_ + kRowOverhead);
+    const int64_t steps_per_task =
+        std::max({std::clamp(steps / kFewTasks * problems, least_steps, kFewTasks * least_steps),
+                  kLeastRowsPerTask, steps / kMostTasks * problems});
     if (steps <= steps_per_task) {
       return parallel_ranges(threads, problems, steps_per_task / steps,
                              [&](int64_t i, int64_t end) {
@@ -50,8 +54,10 @@ class Reduce {
     // An even number, so that two threads finish together.
     const int64_t parts = round_up(divide_up(steps, steps_per_task), 2);
     partials_.resize(2 * problems * parts);
+    // Whole cache lines, so that the parts of one long segment stay aligned.
+    const int64_t steps_per_part = round_up(divide_up(steps, parts), 32);
     parallel_for(threads, problems * parts, [&](int64_t task) {
-      run_task(task / parts, task % parts, divide_up(steps, parts), &partials_[2 * task]);
+      run_task(task / parts, task % parts, steps_per_part, &partials_[2 * task]);
     });
     merge_partials();
   }

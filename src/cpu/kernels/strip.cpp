@@ -77,11 +77,21 @@ Strip<Lane>::Strip(const ReduceJob& job, const Folds<Lane>& folds, int64_t batch
   }
 }
 
+// Single values that are sure to be read in place need not fit a buffer. Four chains in each lane
+// share them.
+template <class Lane>
+int Strip<Lane>::most_rows_from(int64_t first) const {
+  constexpr int kLongRun = 4 * kLanes<Lane> * kLongestChain;
+  const bool unbuffered = width_ == 1 && in_place_ && job_.walk_shape.empty() &&
+                          first + kLongRun + kLanes<Lane> <= job_.elements;
+  return unbuffered ? std::max(kLongRun, most_rows_) : most_rows_;
+}
+
 template <class Lane>
 void Strip<Lane>::reduce_segments(int64_t first, int64_t last) {
   const int64_t most_segments = std::min(kMostSegments, kMostResults / width_);
   while (first < last) {
-    const int64_t limit = bounds_[first] + most_rows_;
+    const int64_t limit = bounds_[first] + most_rows_from(bounds_[first]);
     int64_t stop = std::min(last, first + most_segments);
     if (bounds_[stop] > limit) {
       stop = last_where(first, stop, [&](int64_t s) { return bounds_[s] <= limit; });
@@ -151,7 +161,7 @@ auto Strip<Lane>::next_piece(int64_t begin, int64_t end, bool may_join) const ->
   const Rows& src = job_.src.rows;
   const bool walks = !job_.walk_shape.empty();
   const int64_t line = walks ? job_.walk_shape.back() : 0;
-  int64_t rows = std::min<int64_t>(end - begin, most_rows_);
+  int64_t rows = std::min<int64_t>(end - begin, most_rows_from(begin));
   int64_t together = 1;
   if (walks && width_ == 1 && job_.walk_strides.back() == 1 && folds_.direct != nullptr) {
     const bool joins = line >= kLanes<Lane> && line < kLongLine;

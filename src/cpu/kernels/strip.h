@@ -51,6 +51,7 @@ class Strip {
     int together;
   };
 
+  int most_rows_from(int64_t first) const;
   void reduce_chunk(int64_t first, int segments);
   Piece next_piece(int64_t begin, int64_t end, bool may_join) const;
   void run_joined(Chunk<Lane>& chunk, int64_t first, int rows);
