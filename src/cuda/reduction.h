@@ -122,7 +122,7 @@ class ResultWriter {
     }
     const int64_t offset = out_start_ + segment * job_.out.row_stride;
     store_values(job_.out, offset, values[0]);
-    if constexpr (std::is_same_v<Reducer, LogSumExp>) {
+    if constexpr (std::is_same_v<Reducer, LogSumExp> || std::is_same_v<Reducer, Variance>) {
       if (job_.second) store_values(job_.second, offset, seconds);
     }
     if constexpr (Reducer::kHasPosition) write_arg(segment, seconds, count == 0, origin);
