@@ -168,7 +168,7 @@ std::pair<nb::object, TensorView> Framework::empty(nb::handle like, const Tensor
   void* data =
       address_.is_none() ? view_of(array, true)->data : PyLong_AsVoidPtr(address_(array).ptr());
   if (device.kind == DeviceKind::kCpu) prefer_huge_pages(data, product(shape) * size_of(dtype));
-  return {std::move(array), {data, dtype, device, shape, packed_strides(shape)}};
+  return {std::move(array), TensorView{data, dtype, device, shape, packed_strides(shape)}};
 }
 
 Context Framework::context_for(nb::handle like, const TensorView& like_view) const {
