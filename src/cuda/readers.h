@@ -75,7 +75,7 @@ class LineReader {
   static constexpr int kColumns = 1;
   static constexpr int kRows = tuned(8, 2);
   static constexpr int kCapacity = tuned(4096, 256);
-  static constexpr int blocks_per_sm(int /*slots*/) { return 4; }
+  static constexpr int blocks_per_sm(int slots) { return slots > 2 ? 3 : 4; }
 
   SEGFOLD_DEVICE LineReader(const ReduceJob& job, int64_t batch, int64_t /*column*/, int64_t origin,
                             int count) {
