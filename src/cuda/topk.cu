@@ -50,6 +50,7 @@ class Selection {
     if (job_.elements <= task_.longest_tiny) return;
     plan_groups();
     plan_blocks();
+    plan_pieces();
     const int64_t lines = job_.lines();
     const int64_t turn = allocate_for_a_turn();
     for (; task_.first_line < lines; task_.first_line += turn) {
@@ -104,15 +105,6 @@ class Selection {
 
   void plan_blocks() {
     const int64_t entries = entries_with(groups_);
-    const int64_t piece =
-        divide_up(job_.elements * (job_.ragged() ? 1 : task_.lines), kSplitBlocks);
-    pieces_ = Pieces::of(job_.elements, round_up(piece, kShortestPiece), job_.ragged());
-    if (job_.ragged()) {
-      task_.longest_whole = std::max(kMostEntries / 2, pieces_.size / 2);
-    } else {
-      const bool may_split = groups_.per_line == 0 && task_.lines <= kMostSplitLines;
-      task_.longest_whole = may_split ? kMostEntries : job_.elements;
-    }
     const bool needs_large = job_.sorted && !job_.ragged() &&
                              job_.k > SelectInBlock<Word, kMediumBlock>::kMostHeld &&
                              job_.k <= SelectInBlock<Word, kLargeBlock>::kMostHeld;
@@ -127,17 +119,28 @@ class Selection {
         [&]<class Kernel>(std::type_identity<Kernel>) { task_.most_held = Kernel::kMostHeld; });
   }
 
+  void plan_pieces() {
+    if (!job_.ragged()) {
+      const bool may_split = groups_.per_line == 0 && task_.lines <= kMostSplitLines;
+      task_.longest_whole = may_split ? kMostEntries : length_;
+    }
+    const int64_t lines_at_once = job_.ragged() || sorts_by_radix() ? 1 : task_.lines;
+    const int64_t piece = divide_up(job_.elements * lines_at_once, kSplitBlocks);
+    pieces_ = Pieces::of(job_.elements, round_up(piece, kShortestPiece), job_.ragged());
+    if (job_.ragged()) {
+      // One long segment must not keep the GPU waiting for a single block.
+      const int64_t bearable = block_ == kSmallBlock ? kShortestPiece : kMostEntries / 2;
+      task_.longest_whole = std::max(bearable, pieces_.size / 2);
+    }
+  }
+
   // Returns how many lines a turn takes.
   int64_t allocate_for_a_turn() {
     const int arrays = merges() ? 4 : job_.sorted && splits() ? 2 : 0;
     const int64_t bytes = (arrays * job_.k + groups_.per_line) * int64_t{sizeof(Word)};
     const int64_t turns = divide_up(task_.lines * bytes, kMostScratchBytes);
     int64_t turn = job_.ragged() || turns == 0 ? task_.lines : divide_up(task_.lines, turns);
-    if (merges() && sorts_by_radix()) {
-      turn = 1;
-      pieces_ =
-          Pieces::of(length_, round_up(divide_up(length_, kSplitBlocks), kShortestPiece), false);
-    }
+    if (sorts_by_radix()) turn = 1;
     task_.lines = turn;
     const int64_t items = job_.ragged() ? job_.results : turn * job_.k;
     if (arrays > 0) {
@@ -155,7 +158,7 @@ class Selection {
   }
 
   bool sorts_by_radix() const {
-    return !job_.ragged() && splits() && job_.k >= kLeastRadixSorted * job_.lines();
+    return !job_.ragged() && splits() && merges() && job_.k >= kLeastRadixSorted * job_.lines();
   }
 
   void find_minima() const {
