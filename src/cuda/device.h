@@ -84,6 +84,16 @@ SEGFOLD_DEVICE int count_ones(uint32_t word) { return __popc(word); }
 SEGFOLD_DEVICE int leading_zeros(uint32_t word) { return __clz(static_cast<int>(word)); }
 SEGFOLD_DEVICE int trailing_zeros(uint32_t word) { return leading_zeros(__brev(word)); }
 
+// In one instruction: NaN if either is, and either of two zeros.
+SEGFOLD_DEVICE float max_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return Extreme<true>::best(a, b);
+#endif
+}
+
 // Atomics, on 32-bit and 64-bit integers in shared or global memory. Each returns the old value,
 // and orders no other access.
 

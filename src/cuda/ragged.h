@@ -43,6 +43,7 @@ struct ReduceTiles {
   Teams teams;
   Tiling tiling;
   Partials partials;
+  Order<Reducer, Lane> order{job};
 
   // Within a tile, elements and segments count from those of `begin`.
   struct Tile {
@@ -142,7 +143,6 @@ struct ReduceTiles {
     int element = start - segment;
     bool began_here = element == tile.bounds[segment] && !(segment == 0 && tile.continues);
     int head = -1;
-    const Order<Reducer, Lane> order(job);
     states.reset(static_cast<Lane>(element));
     SEGFOLD_NO_UNROLL
     while (steps > 0) {

@@ -31,26 +31,32 @@ inline constexpr bool kIsCommon = !std::is_same_v<Reducer, Prod>;
 template <class Reducer, class Lane>
 class Order {
  public:
-  SEGFOLD_DEVICE explicit Order(const ReduceJob& job) {
+  SEGFOLD_INLINE explicit Order(const ReduceJob& job) {
     const Reduction reduction = job.finish.reduction;
-    if (reduction == Reduction::kMin) mask_ = std::is_integral_v<Lane> ? ~Bits{0} : kSign;
-    const Dtype dtype = job.src.rows.dtype;
-    if (std::is_integral_v<Lane> && dtype == Dtype::kUInt64 && flips_sign(dtype, reduction)) {
-      mask_ ^= kSign;
+    if constexpr (std::is_integral_v<Lane>) {
+      const Dtype dtype = job.src.rows.dtype;
+      operand_ = flip_sign_if<Lane>(dtype == Dtype::kUInt64 && flips_sign(dtype, reduction),
+                                    reduction == Reduction::kMin ? -1 : 0);
+    } else {
+      operand_ = reduction == Reduction::kMin ? -1 : 1;
     }
   }
 
   SEGFOLD_DEVICE Lane operator()(Lane x) const {
-    return kMatters ? bits_as<Lane>(bits_as<Bits>(x) ^ mask_) : x;
+    if constexpr (!kMatters) {
+      return x;
+    } else if constexpr (std::is_integral_v<Lane>) {
+      return x ^ operand_;
+    } else {
+      return x * operand_;
+    }
   }
 
  private:
-  using Bits = std::conditional_t<sizeof(Lane) == 4, uint32_t, uint64_t>;
-  static constexpr Bits kSign = Bits{1} << (sizeof(Bits) * 8 - 1);
   static constexpr bool kMatters = std::is_same_v<Reducer, Extreme<true>> ||
                                    Reducer::kHasPosition || std::is_same_v<Reducer, IntegerMean>;
 
-  Bits mask_ = 0;
+  Lane operand_;
 };
 
 // The states of neighbouring columns. Positions count from an origin that the kernel picks.
@@ -64,7 +70,13 @@ struct States {
   }
 
   SEGFOLD_DEVICE void add(int column, Lane x, Lane position) {
-    of[column] = Reducer::add(of[column], x, position);
+    auto& state = of[column];
+    // Comparisons and selections run at half speed, and would limit 16-bit values.
+    if constexpr (std::is_same_v<Reducer, Extreme<true>> && std::is_same_v<Lane, float>) {
+      state.slot[0] = max_or_nan(state.slot[0], x);
+    } else {
+      state = Reducer::add(state, x, position);
+    }
   }
 
   SEGFOLD_DEVICE void merge(const States& other) {

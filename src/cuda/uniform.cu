@@ -115,6 +115,7 @@ struct ReduceUniform {
   Layout layout;
   Divisor blocks_per_part;
   Partials partials;
+  Order<Reducer, Lane> order{job};
 
   SEGFOLD_DEVICE void operator()() const {
     if (fault.raised()) return;
@@ -154,7 +155,6 @@ struct ReduceUniform {
 
   SEGFOLD_DEVICE void fold(int64_t start, int64_t first_item, int lane, int items,
                            States<Reducer, Lane, kColumns>& states) const {
-    const Order<Reducer, Lane> order(job);
     const int step = layout.lanes;
     const auto gap = static_cast<Lane>(step * kItemElements);
     int count = (items - lane + step - 1) >> trailing_zeros(step);

@@ -71,6 +71,8 @@ inline int count_ones(uint32_t word) { return std::popcount(word); }
 inline int leading_zeros(uint32_t word) { return std::countl_zero(word); }
 inline int trailing_zeros(uint32_t word) { return std::countr_zero(word); }
 
+inline float max_or_nan(float a, float b) { return Extreme<true>::best(a, b); }
+
 // Atomics. Only one thread runs at a time, and none is interrupted.
 
 template <class T>
