@@ -186,7 +186,7 @@ class FTRL(_RowOptimizer):
         self._require("lr_power", group["lr_power"], group["lr_power"] <= 0, "at most 0")
 
     def _update(self, parameter: Tensor, grad: Tensor, group: _Group) -> None:
-        state = self.state[parameter] or self._first_state(parameter, group)
+        state = self.state.get(parameter) or self._first_state(parameter, group)
         scalars = (group[name] for name in ("lr", "l1", "l2", "lr_power", "l2_shrinkage", "beta"))
         _apply(_ftrl_step, (parameter, state["accum"], state["linear"]), grad, *scalars)
         self.state[parameter] = state
@@ -259,7 +259,7 @@ class Adagrad(_RowOptimizer, torch.optim.Adagrad):
             )
 
     def _update(self, parameter: Tensor, grad: Tensor, group: _Group) -> None:
-        state = self.state[parameter] or {
+        state = self.state.get(parameter) or {
             "step": torch.tensor(0.0, device="cpu"),
             "sum": torch.full_like(parameter, self.defaults["initial_accumulator_value"]),
         }
@@ -300,7 +300,7 @@ class SparseAdam(_RowOptimizer, torch.optim.SparseAdam):
             )
 
     def _update(self, parameter: Tensor, grad: Tensor, group: _Group) -> None:
-        state = self.state[parameter] or {
+        state = self.state.get(parameter) or {
             "step": 0,
             **{name: torch.zeros_like(parameter) for name in self._TABLES},
         }

@@ -251,6 +251,17 @@ def test_a_refused_step_changes_neither_weights_nor_state(make):
     assert_close((weight, optimizer.state[weight]), before, rtol=0, atol=0)
 
 
+@every_optimizer
+def test_a_refused_first_step_leaves_no_state_behind(make):
+    optimizer, late = make([weights("cpu")]), weights("cpu", (ROWS,))
+    optimizer.add_param_group({"params": [late]})
+    row = torch.ones(1, dtype=late.dtype)
+    late.grad = torch.sparse_coo_tensor([[ROWS]], row, late.shape, check_invariants=False)
+    with raises(IndexError, f"indices[0] is {ROWS}"):
+        optimizer.step()
+    assert late not in optimizer.state
+
+
 @pytest.mark.parametrize(
     ("name", "option", "value"),
     [
