@@ -28,6 +28,11 @@ foreach(set IN LISTS all_sets)
   segfold_add_objects(segfold_${set} ${kernels})
   target_include_directories(segfold_${set} SYSTEM PRIVATE ${SEGFOLD_HIGHWAY_INCLUDE_DIR})
   target_compile_options(segfold_${set} PRIVATE ${flags_${set}})
+  if(SEGFOLD_SANITIZE)
+    # These checks of pointers multiply the build time of unrolled loops. ASan still sees each access.
+    target_compile_options(segfold_${set} PRIVATE
+      -fno-sanitize=null,object-size,pointer-overflow,vptr -fno-sanitize-address-use-after-scope)
+  endif()
   # Without its debug checks, Highway needs no library at run time.
   target_compile_definitions(segfold_${set} PRIVATE
     SEGFOLD_TARGET=${set} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0)

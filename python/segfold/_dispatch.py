@@ -73,10 +73,8 @@ def _adopt(name: str, parameter: Parameter, value: Any, first: Any, library: str
     found = library_of(value)
     if parameter.kind != "index" or not (found or isinstance(value, list | tuple | range)):
         expected = f"a {library} array, like the first" if found else "a NumPy, torch or CuPy array"
-        raise TypeError(
-            f"{name}: {parameter.name} must be {expected}, but is a {type(value).__module__}."
-            f"{type(value).__name__}"
-        )
+        given = f"a {found} array" if found else f"of type {type(value).__name__}"
+        raise TypeError(f"{name}: {parameter.name} must be {expected}, but is {given}")
     if found is None:
         value = _index_from_list(name, parameter.name, value)
     elif str(value.device) != "cpu" or str(first.device) != "cpu":

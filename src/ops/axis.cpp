@@ -126,10 +126,13 @@ void run_axis_reduce(Call& call) {
     src.shape = {inner.shape.back()};
     src.strides = {inner.strides.back()};
   }
+  Walk kept;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (reduced[axis] || x.shape[axis] == 1) continue;
-    src.shape.push_back(x.shape[axis]);
-    src.strides.push_back(x.strides[axis]);
+    if (!reduced[axis]) kept.add_inner(x.shape[axis], x.strides[axis]);
+  }
+  for (int axis = 0; axis < kept.shape.size(); ++axis) {
+    src.shape.push_back(kept.shape[axis]);
+    src.strides.push_back(kept.strides[axis]);
   }
   const auto lined_up = [&](const TensorView& result) {
     const Dims shape = src.shape.with(0, 1);

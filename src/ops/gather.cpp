@@ -16,7 +16,11 @@ void run_gather(Call& call) {
   TensorView index = call.array("index");
   call.check_index("index", index, src.shape[0], "src has ", " rows");
   if (index.rank() != 1) {
-    index = with_packed_rows(call, index.with_new_axis(0));
+    if (index.strides != packed_strides(index.shape)) {
+      const TensorView packed = call.scratch(index.dtype, index.shape);
+      copy_rows(call, index, nullptr, packed);
+      index = packed;
+    }
     index.shape = {index.count()};
     index.strides = {1};
   }

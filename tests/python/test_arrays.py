@@ -117,3 +117,9 @@ def test_values_that_are_not_an_array_of_numbers_are_refused():
 def test_a_sparse_tensor_is_refused(torch_backend):
     with raises(TypeError, "segment_reduce", "src"):
         sf.segment_reduce(torch_backend.put(np.ones(3)).to_sparse(), [0, 3])
+
+
+def test_arrays_of_the_highest_rank_work(backend):
+    ones = np.ones((2,) * 16, "float32")
+    assert_equal(backend.call(sf.axis_reduce, ones, []), ones)
+    assert_equal(backend.call(sf.gather, np.ones(1, "float32"), np.zeros(ones.shape, int).T), ones)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -42,12 +43,16 @@ def _dispatch(name: str, args: Sequence[Any], operator: Any) -> Any:
     op = OPERATORS[name]
     arguments = list(padded(name, args))
     for position, (parameter, value) in enumerate(zip(op.parameters, arguments, strict=True)):
-        if parameter.kind not in ARRAY_KINDS and hasattr(value, "dtype"):
+        if parameter.kind not in ARRAY_KINDS and isinstance(
+            value, (Tensor, np.ndarray, np.generic)
+        ):
             arguments[position] = value.item()
     if works_in_place(op):
         with torch.no_grad():
             operator(*arguments)
-        return unpack([v for p, v in zip(op.parameters, args, strict=False) if p.kind == "table"])
+        return unpack(
+            [v for p, v in zip(op.parameters, arguments, strict=True) if p.kind == "table"]
+        )
     flag = unrequested_arg(name, arguments) if _needs_gradient(arguments) else -1
     if flag < 0:
         return unpack(operator(*arguments))
@@ -61,7 +66,7 @@ def call_while_compiling(name: str, args: Sequence[Any]) -> Any:
         torch.tensor(value, dtype=None if len(value) else torch.int64, device=args[0].device)
         if parameter.kind == "index" and isinstance(value, (list, tuple))
         else value
-        for parameter, value in zip(OPERATORS[name].parameters, args, strict=False)
+        for parameter, value in zip(OPERATORS[name].parameters, padded(name, args), strict=True)
     ]
     return _dispatch(name, arguments, getattr(torch.ops.segfold, name).default)
 
