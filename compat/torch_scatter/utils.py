@@ -1,0 +1,5 @@
+"""Broadcasting of an index."""
+
+from segfold.torch_scatter.utils import broadcast
+
+__all__ = ["broadcast"]

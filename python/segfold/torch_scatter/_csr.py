@@ -1,0 +1,98 @@
+"""The csr functions: reductions over the segments of an `indptr`, and their inverse."""
+
+import torch
+from torch import Tensor
+
+from segfold._dispatch import call
+from segfold.torch_ops.groups import Segments
+from segfold.torch_scatter._conventions import (
+    overwrite,
+    segment_reduction,
+    size_of_out,
+    truncated,
+)
+from segfold.torch_scatter._script import is_scripting, script_operator
+
+
+@script_operator
+def segment_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None, reduce: str = "sum"
+) -> Tensor:
+    """Reduces each segment `indptr[s]:indptr[s + 1]` along axis `indptr.dim() - 1` of `src`.
+
+    `reduce` is sum (or add), mean, min or max. An empty segment gives 0. `out` is overwritten.
+
+    >>> segment_csr(torch.tensor([1, 2, 4]), torch.tensor([0, 2, 2, 3]), reduce="max")
+    tensor([2, 0, 4])
+    """
+    if is_scripting():
+        return torch.ops.segfold_scatter.segment_csr(src, indptr, out, reduce)  # type: ignore[no-any-return]
+    name, indptr = segment_reduction("segment_csr", reduce), _with_a_bound(indptr)
+    result: Tensor = call("segment_reduce", src, indptr, name, None, None, False, 1)
+    if name == "mean" and not result.is_floating_point():
+        result = truncated(result, src, Segments(indptr, src.shape[indptr.ndim - 1]))
+    return overwrite("segment_csr", out, result)
+
+
+def segment_sum_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """The sum of each segment, as for `segment_csr`."""
+    return segment_csr(src, indptr, out, "sum")
+
+
+def segment_add_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Another name for `segment_sum_csr`."""
+    return segment_csr(src, indptr, out, "sum")
+
+
+def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """The mean of each segment, truncated for integers."""
+    return segment_csr(src, indptr, out, "mean")
+
+
+def segment_min_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each segment's minimum and its position, which for an empty one is the axis's length."""
+    return extreme_by_indptr(src, indptr, out, "min")
+
+
+def segment_max_csr(
+    src: Tensor, indptr: Tensor, out: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each segment's maximum and its position, which for an empty one is the axis's length."""
+    return extreme_by_indptr(src, indptr, out, "max")
+
+
+@script_operator
+def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
+    """Repeats each value of `src` over its segment. Other positions are 0, or keep `out`'s value.
+
+    >>> gather_csr(torch.tensor([7, 8]), torch.tensor([1, 3, 4]))
+    tensor([0, 7, 7, 8])
+    """
+    if is_scripting():
+        return torch.ops.segfold_scatter.gather_csr(src, indptr, out)  # type: ignore[no-any-return]
+    dim, indptr = indptr.ndim - 1, _with_a_bound(indptr)
+    size = None if out is None else size_of_out("gather_csr", out, src, dim)
+    result: Tensor = call("segment_expand", src, indptr, size)
+    if out is None:
+        return result
+    is_covered = Segments(indptr, out.shape[dim]).inside(out.new_ones((1,) * out.ndim)) != 0
+    return out.copy_(torch.where(is_covered, result, out))
+
+
+@script_operator
+def extreme_by_indptr(
+    src: Tensor, indptr: Tensor, out: Tensor | None, reduce: str
+) -> tuple[Tensor, Tensor]:
+    """Min or max, with the arg."""
+    if is_scripting():
+        return torch.ops.segfold_scatter.extreme_by_indptr(src, indptr, out, reduce)  # type: ignore[no-any-return]
+    values, arg = call("segment_reduce", src, _with_a_bound(indptr), reduce, None, None, True, 1)
+    return overwrite("segment_csr", out, values), arg
+
+
+def _with_a_bound(indptr: Tensor) -> Tensor:
+    """torch_scatter lets an `indptr` with no entries stand for no segments."""
+    is_empty = indptr.ndim > 0 and indptr.shape[-1] == 0
+    return indptr.new_zeros((*indptr.shape[:-1], 1)) if is_empty else indptr
