@@ -42,10 +42,9 @@ def records_eagerly(args: Sequence[Any]) -> bool:
 def _dispatch(name: str, args: Sequence[Any], operator: Any) -> Any:
     op = OPERATORS[name]
     arguments = list(padded(name, args))
-    for position, (parameter, value) in enumerate(zip(op.parameters, arguments, strict=True)):
-        if parameter.kind not in ARRAY_KINDS and isinstance(
-            value, (Tensor, np.ndarray, np.generic)
-        ):
+    for position, value in enumerate(arguments):
+        is_array = isinstance(value, (Tensor, np.ndarray, np.generic))
+        if is_array and op.parameters[position].kind not in ARRAY_KINDS:
             arguments[position] = value.item()
     if works_in_place(op):
         with torch.no_grad():
@@ -62,12 +61,12 @@ def _dispatch(name: str, args: Sequence[Any], operator: Any) -> Any:
 
 def call_while_compiling(name: str, args: Sequence[Any]) -> Any:
     """The part of a call that `torch.compile` traces."""
-    arguments = [
-        torch.tensor(value, dtype=None if len(value) else torch.int64, device=args[0].device)
-        if parameter.kind == "index" and isinstance(value, (list, tuple))
-        else value
-        for parameter, value in zip(OPERATORS[name].parameters, padded(name, args), strict=True)
-    ]
+    # torch 2.8 fails on a comprehension over `zip`, if a graph break makes this a frame of its own.
+    arguments, parameters = list(args), OPERATORS[name].parameters
+    for position, value in enumerate(args):
+        if isinstance(value, (list, tuple)) and parameters[position].kind == "index":
+            dtype = None if len(value) else torch.int64
+            arguments[position] = torch.tensor(value, dtype=dtype, device=args[0].device)
     return _dispatch(name, arguments, getattr(torch.ops.segfold, name).default)
 
 
