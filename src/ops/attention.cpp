@@ -65,17 +65,25 @@ void infer_score_gradient(Inference& op) {
     op.require<TypeError>(size_of(op.floating_dtype(name)) <= size_of(working_dtype(dtype)), name,
                           " is ", op.dtype(name), ", but grad is only ", dtype);
   }
+  if (op.has("attention")) {
+    op.require_same_dtype("attention", "grad");
+    op.require_shape("attention", per_edge, "one for each edge and head");
+  }
   op.output(dtype, per_edge);
 }
 
 void run_score_gradient(Call& call) {
   const TensorView& source_score = call.array("source_score");
   const Adjacency adjacency = adjacency_of(call, source_score.shape[0]);
-  map_groups(call, {0, adjacency.indptr.count() - 1, &adjacency.indptr}, Formula::kLeakySlope,
+  const Grouping targets{0, adjacency.indptr.count() - 1, &adjacency.indptr};
+  const TensorView* attention = call.optional_array("attention");
+  const TensorView& out = call.output(0);
+  if (attention != nullptr) softmax_slope(call, targets, call.array("grad"), *attention, out);
+  map_groups(call, targets, Formula::kLeakySlope,
              {through(source_score, &adjacency.index),
               of_group(call.array("target_score")),
-              {call.array("grad")}},
-             call.output(0), {.parameter = call.real("negative_slope")});
+              {attention != nullptr ? out : call.array("grad")}},
+             out, {.parameter = call.real("negative_slope")});
 }
 
 }  // namespace
@@ -101,9 +109,16 @@ std::vector<Operator> attention_operators() {
         {"values", "attention"}},
        infer_attend,
        run_attend},
-      // `grad` times the slope of each edge's leaky ReLU.
+      // `grad` times the slope of each edge's leaky ReLU. With `attention`, it first passes
+      // through the softmax, in the same memory; that form has no gradient.
       {{"score_gradient",
-        {{"grad", Kind::kValues}, source_score, target_score, index, indptr, negative_slope},
+        {{"grad", Kind::kValues},
+         source_score,
+         target_score,
+         index,
+         indptr,
+         negative_slope,
+         {"attention", Kind::kValues, kNone}},
         {"values"}},
        infer_score_gradient,
        run_score_gradient},

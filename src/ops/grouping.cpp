@@ -185,4 +185,11 @@ GroupTerms group_terms(Call& call, const Grouping& groups, const TensorView& src
   return terms;
 }
 
+void softmax_slope(Call& call, const Grouping& groups, const TensorView& grad,
+                   const TensorView& softmax, const TensorView& out) {
+  const TensorView total = per_group_scratch(call, groups, softmax);
+  reduce_groups(call, groups, softmax, {{Reduction::kSum}, &total}, &grad);
+  map_groups(call, groups, Formula::kScaledGap, {{grad}, of_group(total), {softmax}}, out);
+}
+
 }  // namespace segfold

@@ -84,4 +84,8 @@ struct GroupTerms {
 GroupTerms group_terms(Call& call, const Grouping& groups, const TensorView& src,
                        const Finish& finish);
 
+// The gradient of a softmax's input, from that of its result.
+void softmax_slope(Call& call, const Grouping& groups, const TensorView& grad,
+                   const TensorView& softmax, const TensorView& out);
+
 }  // namespace segfold

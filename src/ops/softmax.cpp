@@ -36,17 +36,13 @@ void run_softmax_gradient(Call& call) {
   const TensorView& grad = call.array("grad");
   const TensorView& out = call.array("out");
   const Grouping groups = grouping_of(call, out);
+  if (!call.flag("log")) return softmax_slope(call, groups, grad, out, call.output(0));
   const TensorView total = per_group_scratch(call, groups, out);
-  if (call.flag("log")) {
-    const TensorView peak = per_group_scratch(call, groups, out);
-    reduce_groups(call, groups, grad, {{Reduction::kSum}, &total});
-    reduce_groups(call, groups, out, {{Reduction::kMax}, &peak});
-    map_groups(call, groups, Formula::kLogSoftmaxSlope,
-               {{grad}, {out}, of_group(total), of_group(peak)}, call.output(0));
-  } else {
-    reduce_groups(call, groups, out, {{Reduction::kSum}, &total}, &grad);
-    map_groups(call, groups, Formula::kScaledGap, {{grad}, of_group(total), {out}}, call.output(0));
-  }
+  const TensorView peak = per_group_scratch(call, groups, out);
+  reduce_groups(call, groups, grad, {{Reduction::kSum}, &total});
+  reduce_groups(call, groups, out, {{Reduction::kMax}, &peak});
+  map_groups(call, groups, Formula::kLogSoftmaxSlope,
+             {{grad}, {out}, of_group(total), of_group(peak)}, call.output(0));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ from torch import Tensor
 from segfold._dispatch import call
 from segfold.torch_ops.adjacency import Adjacency
 from segfold.torch_ops.groups import Segments
-from segfold.torch_ops.rules import Gradients, Saved, gradient_of
+from segfold.torch_ops.rules import Gradients, Saved, gradient_of, is_differentiated_again
 from segfold.torch_ops.softmax_gradients import softmax_gradient
 
 
@@ -50,16 +50,18 @@ def _attend(
         slope = matrix.dot(x, grad, kept_axes=2)
         if edge_scale is not None and needs[3]:
             of_scale = graph.by_edge(slope * attention).to(edge_scale.dtype)
+        targets = Segments(matrix.indptr, attention.shape[0])
+        scores = (source_score, target_score, *matrix[:2], negative_slope)
         if scale is not None:
             slope = slope * scale
         # Only a second derivative sends a gradient to the attention itself.
         if of_attention is not None:
             slope = slope + of_attention
-        targets = Segments(matrix.indptr, attention.shape[0])
-        slope = softmax_gradient(targets, slope, attention, log=False)
-        slope = call(
-            "score_gradient", slope, source_score, target_score, *matrix[:2], negative_slope
-        )
+        if is_differentiated_again():
+            slope = softmax_gradient(targets, slope, attention, log=False)
+            slope = call("score_gradient", slope, *scores, None)
+        else:
+            slope = call("score_gradient", slope, *scores, attention)
         by_source = (matrix.back_order, matrix.back_indptr, "sum", None, None, False, 1)
         of_source = call("gather_reduce", slope, *by_source).to(source_score.dtype)
         return of_source, targets.reduce(slope, "sum").to(target_score.dtype), of_x, of_scale
@@ -71,9 +73,12 @@ def _attend(
 @gradient_of("score_gradient")
 def _score_gradient(_outputs: Any, _grad: Tensor, *arguments: Any) -> Saved:
     """It is linear in `grad`, and constant in the scores wherever it is smooth."""
-    negative_slope = arguments[-1]
+    *tensors, negative_slope, attention = arguments
+    is_fused = attention is not None
 
     def backward(grads: Sequence[Tensor], _needs: Any, *arrays: Tensor) -> Gradients:
-        return [call("score_gradient", grads[0], *arrays, negative_slope)]
+        if is_fused:
+            raise RuntimeError("score_gradient has no gradient if it is given the attention")
+        return [call("score_gradient", grads[0], *arrays, negative_slope, None)]
 
-    return backward, arguments[:-1]
+    return backward, tuple(tensors)
