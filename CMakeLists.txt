@@ -39,7 +39,7 @@ function(segfold_add_objects name)
 endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS
-  src/*.cpp src/core/*.cpp src/engine/*.cpp src/ops/*.cpp src/cpu/*.cpp)
+  src/*.cpp src/core/*.cpp src/engine/*.cpp src/ops/*.cpp src/cpu/*.cpp src/collective/*.cpp)
 segfold_add_objects(segfold_core ${sources})
 target_link_libraries(segfold_core PRIVATE OpenMP::OpenMP_CXX)
 
@@ -55,6 +55,7 @@ endif()
 if(SEGFOLD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  include(cmake/mpi.cmake)
 endif()
 if(SEGFOLD_BENCHMARKS)
   add_subdirectory(benchmarks/cpp)

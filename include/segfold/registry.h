@@ -26,13 +26,15 @@ enum class Kind : uint8_t {
   kScalar,    ///< Scalar
   kFlag,      ///< bool
   kText,      ///< std::string_view
+  kList,      ///< std::vector<Spec>: any number of arrays, for a collective
 };
 
 constexpr bool is_array(Kind kind) { return kind <= Kind::kTable; }
 
 /// The value of one parameter; `std::monostate` is Python's None.
-using Argument = std::variant<std::monostate, bool, int64_t, double, Scalar, Size, std::string_view,
-                              std::array<double, 2>, std::vector<int64_t>, TensorView, Spec>;
+using Argument =
+    std::variant<std::monostate, bool, int64_t, double, Scalar, Size, std::string_view,
+                 std::array<double, 2>, std::vector<int64_t>, TensorView, Spec, std::vector<Spec>>;
 
 struct Parameter {
   std::string_view name;

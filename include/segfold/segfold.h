@@ -3,6 +3,7 @@
 #pragma once
 
 #include "segfold/axis.h"
+#include "segfold/collective.h"
 #include "segfold/context.h"
 #include "segfold/errors.h"
 #include "segfold/graph.h"

@@ -14,7 +14,8 @@ ARRAY_KINDS = ("values", "index", "table")
 
 class Parameter(NamedTuple):
     name: str
-    #: One of `ARRAY_KINDS`, or size, integer, integers, real, pair, scalar, flag or text.
+    #: One of `ARRAY_KINDS`, or size, integer, integers, real, pair, scalar, flag, text, or
+    #: list for any number of arrays.
     kind: str
     accepts_none: bool
     has_default: bool
@@ -38,8 +39,8 @@ def _read_registry() -> dict[str, Operator]:
     registry = {}
     for name, described, outputs in _native.signatures():
         parameters = tuple(Parameter(*parameter) for parameter in described)
-        inputs = tuple(p.name for p in parameters if p.kind in ARRAY_KINDS)
-        options = tuple(p.name for p in parameters if p.kind not in ARRAY_KINDS)
+        inputs = tuple(p.name for p in parameters if p.kind in (*ARRAY_KINDS, "list"))
+        options = tuple(p.name for p in parameters if p.name not in inputs)
         registry[name] = Operator(name, inputs, options, tuple(outputs), parameters)
     return registry
 
@@ -112,6 +113,11 @@ def integer_list(op: str, name: str, value: Any) -> list[int] | None:
 
 def _describe(op: str, parameter: Parameter, value: Any) -> Any:
     """An argument of `infer` in the form that the native module takes."""
+    if parameter.kind == "list":
+        entry = parameter._replace(kind="values")
+        return (
+            [_describe(op, entry, x) for x in value] if isinstance(value, list | tuple) else value
+        )
     if isinstance(value, Spec):
         return value.dtype, value.shape
     if parameter.kind == "integers":

@@ -17,7 +17,7 @@ struct Operator {
   // The one shape-and-dtype rule. It validates real calls, answers `infer`, and gives torch its
   // fake tensors.
   void (*infer)(Inference&);
-  // Lowers a valid call to the back end's primitives.
+  // Lowers a valid call to the back end's primitives. Null for a collective, which needs a group.
   void (*run)(Call&);
   // Optional: reads from the data the size that `infer` leaves unknown in a real call.
   int64_t (*measure)(Call&) = nullptr;
@@ -43,6 +43,7 @@ std::vector<Operator> axis_operators();
 std::vector<Operator> topk_operators();
 std::vector<Operator> optimizer_operators();
 std::vector<Operator> gradient_operators();
+std::vector<Operator> collective_operators();
 
 // A call's arguments, one for each parameter, found by name.
 class Arguments {

@@ -26,6 +26,7 @@ const std::vector<Operator>& all_operators() {
              topk_operators,
              optimizer_operators,
              gradient_operators,
+             collective_operators,
          }) {
       std::vector<Operator> some = family();
       std::move(some.begin(), some.end(), std::back_inserter(all));
@@ -62,6 +63,8 @@ std::optional<Argument> as_kind(Kind kind, const Argument& value) {
       return only_if(holds(bool{}));
     case Kind::kText:
       return only_if(holds(std::string_view{}));
+    case Kind::kList:
+      return only_if(holds(std::vector<Spec>{}));
     default:
       return only_if(holds(TensorView{}, Spec{}));
   }

@@ -10,6 +10,7 @@
 #include "ops/call.h"
 #include "ops/inference.h"
 #include "python/arrays.h"
+#include "python/collectives.h"
 #include "python/options.h"
 
 namespace segfold::python {
@@ -208,6 +209,7 @@ void define(nb::module_& module) {
   module.def("get_num_threads", get_num_threads);
   module.def("instruction_set", instruction_set);
   module.def("synchronize", synchronize, nb::call_guard<nb::gil_scoped_release>());
+  define_collectives(module);
 }
 
 }  // namespace

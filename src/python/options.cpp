@@ -47,6 +47,7 @@ class Converter {
   Argument symbolic(nb::handle value) const {
     const bool takes_spec = is_array(parameter_.kind) || parameter_.kind == Kind::kIntegers;
     if (takes_spec && nb::isinstance<nb::tuple>(value)) return spec(value);
+    if (parameter_.kind == Kind::kList) return specs(value);
     if (parameter_.kind == Kind::kSize && nb::isinstance<nb::str>(value)) return size(value);
     return option(value);
   }
@@ -117,6 +118,16 @@ class Converter {
     return {shape, *dtype};
   }
 
+  std::vector<Spec> specs(nb::handle pairs) const {
+    if (!nb::isinstance<nb::list>(pairs)) refuse("a list of arrays", pairs);
+    std::vector<Spec> all;
+    for (const nb::handle pair : pairs) {
+      if (!nb::isinstance<nb::tuple>(pair)) refuse("a list of arrays", pairs);
+      all.push_back(spec(pair));
+    }
+    return all;
+  }
+
   const Signature& op_;
   const Parameter& parameter_;
 };
@@ -145,9 +156,9 @@ nb::object to_python(const Spec& spec) {
 }
 
 nb::object to_python(const Parameter& parameter) {
-  constexpr std::array<std::string_view, 11> kKinds = {"values",  "index",    "table", "size",
+  constexpr std::array<std::string_view, 12> kKinds = {"values",  "index",    "table", "size",
                                                        "integer", "integers", "real",  "pair",
-                                                       "scalar",  "flag",     "text"};
+                                                       "scalar",  "flag",     "text",  "list"};
   const auto as_object = []<class T>(const T& value) -> nb::object {
     if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string_view>) {
       return nb::cast(value);

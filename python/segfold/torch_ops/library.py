@@ -98,6 +98,8 @@ def _run_transformed(name: str, *args: Any) -> list[Tensor]:
 
 def register_operators() -> None:
     for name, op in OPERATORS.items():
+        if op.parameters[0].kind == "list":
+            continue  # A collective needs a group of processes, which no schema can hold.
         _LIBRARY.define(_schema(op), tags=(torch.Tag.pt2_compliant_tag,))
         kernel = _run_in_place if works_in_place(op) else _native.run
         for device in ("CPU", "CUDA"):

@@ -1,0 +1,255 @@
+// Reduces dense tensors. They form a few streams of bytes, which go through in chunks. Each rank
+// owns a slice of a chunk: it receives that slice from all others, combines the copies in rank
+// order, and passes on the result.
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <string>
+
+#include "collective/algorithms.h"
+#include "collective/local.h"
+#include "core/memory.h"
+#include "core/message.h"
+#include "ops/collective.h"
+#include "segfold/errors.h"
+#include "segfold/registry.h"
+
+namespace segfold::collective {
+namespace {
+
+// A tensor of this size is worth rounds of its own, which spare it the copies of packing.
+constexpr int64_t kLeastUnpacked = 2 << 20;
+// Chunks bound the scratch memory, and grow with the ranks so that their messages stay long.
+constexpr int64_t kLeastChunk = 32 << 20;
+constexpr int64_t kChunkPerRank = 256 << 10;
+// A rank that gets whole chunks from all others needs room for them all.
+constexpr int64_t kUnsharedChunk = 4 << 20;
+// Up to this much traffic, saving a round matters more than sharing the load.
+constexpr int64_t kMostUnshared = 256 << 10;
+// Slices start at multiples of this, so that none cuts an element.
+constexpr int64_t kSliceUnit = 256;
+
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  int64_t bytes() const { return end - begin; }
+};
+
+// Consecutive values of one dtype.
+struct Region {
+  Dtype dtype;
+  Range range;
+};
+
+struct Stream {
+  std::vector<Region> regions;
+  std::byte* in = nullptr;
+  // Null on a rank that gets no results.
+  std::byte* out = nullptr;
+
+  int64_t bytes() const { return regions.empty() ? 0 : regions.back().range.end; }
+};
+
+std::byte* bytes_of(const TensorView& array) { return static_cast<std::byte*>(array.data); }
+
+int64_t size_in_bytes(const TensorView& array) {
+  return static_cast<int64_t>(bytes_to_allocate(array.dtype, array.shape, array.device));
+}
+
+class Reducer {
+ public:
+  Reducer(Session& session, std::optional<int64_t> root, Reduction reduction)
+      : session_(session), root_(root), reduction_(reduction) {}
+
+  bool gets_results(int rank) const { return !root_ || rank == *root_; }
+
+  // Allocates all that `run` needs. `results` is empty on a rank that gets none.
+  void prepare(std::span<const TensorView> tensors, std::span<const Tensor> results) {
+    std::array<std::vector<size_t>, kDtypeCount> small;
+    for (size_t position = 0; position < tensors.size(); ++position) {
+      const TensorView& tensor = tensors[position];
+      if (size_in_bytes(tensor) < kLeastUnpacked) {
+        small.at(static_cast<size_t>(tensor.dtype)).push_back(position);
+      } else {
+        add_stream(tensor, results.empty() ? nullptr : bytes_of(results[position]));
+      }
+    }
+    add_packed_stream(tensors, results, small);
+
+    for (const Stream& stream : streams_) total_ += stream.bytes();
+    chunk_ = is_shared() ? std::max(kLeastChunk, kChunkPerRank * session_.ranks()) : kUnsharedChunk;
+    for (const Stream& stream : streams_) {
+      pitch_ = std::max(pitch_, slice_length(std::min(stream.bytes(), chunk_)));
+    }
+    if (!is_shared() && !gets_results(session_.rank())) return;
+    // A row for each rank's copy of the slice, and one for a result that is only passed on.
+    stack_ = bytes_of(session_.workspace(Dtype::kUInt8, {session_.ranks() + 1, pitch_}));
+  }
+
+  void run() {
+    Round round;
+    for (const Stream& stream : streams_) {
+      for (int64_t begin = 0; begin < stream.bytes(); begin += chunk_) {
+        const Range chunk{begin, std::min(begin + chunk_, stream.bytes())};
+        const Range own = slice_of(chunk, session_.rank());
+        add_slices(round, stream, chunk, own);
+        session_.exchange(round);
+        std::byte* const result = stream.out != nullptr ? stream.out + own.begin : spare_row();
+        combine(stream, own, result);
+        // These travel together with the slices of the next chunk.
+        if (is_shared()) add_results(round, stream, chunk, result, own.bytes());
+      }
+    }
+    session_.exchange(round);
+    for (const auto& [packed, result] : to_unpack_) copy(session_, packed, result);
+  }
+
+ private:
+  void add_stream(const TensorView& tensor, std::byte* out) {
+    TensorView packed = tensor;
+    if (!is_packed(tensor))
+      copy(session_, tensor, packed = session_.scratch(tensor.dtype, tensor.shape));
+    streams_.push_back({{{tensor.dtype, {0, size_in_bytes(tensor)}}}, bytes_of(packed), out});
+  }
+
+  // Wider dtypes come first, which aligns every tensor without gaps.
+  void add_packed_stream(std::span<const TensorView> tensors, std::span<const Tensor> results,
+                         const std::array<std::vector<size_t>, kDtypeCount>& by_dtype) {
+    Stream stream;
+    std::vector<std::pair<size_t, int64_t>> places;
+    for (const int size : {8, 4, 2, 1}) {
+      for (int number = 0; number < kDtypeCount; ++number) {
+        const auto dtype = static_cast<Dtype>(number);
+        if (size_of(dtype) != size) continue;
+        Range range{stream.bytes(), stream.bytes()};
+        for (const size_t position : by_dtype.at(number)) {
+          places.emplace_back(position, range.end);
+          range.end += tensors[position].count() * size;
+        }
+        if (range.bytes() > 0) stream.regions.push_back({dtype, range});
+      }
+    }
+    stream.in = bytes_of(session_.scratch(Dtype::kUInt8, {stream.bytes()}));
+    // A chunk's results can take its place, since all have read it by the time that they come.
+    if (!results.empty()) stream.out = stream.in;
+    for (const auto& [position, offset] : places) {
+      const TensorView& tensor = tensors[position];
+      const TensorView packed{stream.in + offset, tensor.dtype, tensor.device, tensor.shape,
+                              packed_strides(tensor.shape)};
+      copy(session_, tensor, packed);
+      if (!results.empty()) to_unpack_.emplace_back(packed, results[position]);
+    }
+    streams_.push_back(std::move(stream));
+  }
+
+  // If not, each rank that gets the results combines everything itself. That takes one round less,
+  // and brings the root of a small group no more than twice its own bytes.
+  bool is_shared() const {
+    const int others = session_.ranks() - 1;
+    return others > (root_ ? 2 : 0) && total_ > kMostUnshared / others;
+  }
+
+  int64_t slice_length(int64_t chunk_bytes) const {
+    const int64_t step = kSliceUnit * (is_shared() ? session_.ranks() : 1);
+    return (chunk_bytes + step - 1) / step * kSliceUnit;
+  }
+
+  Range slice_of(Range chunk, int rank) const {
+    if (!is_shared()) return gets_results(rank) ? chunk : Range{};
+    const int64_t length = slice_length(chunk.bytes());
+    return {std::min(chunk.begin + rank * length, chunk.end),
+            std::min(chunk.begin + (rank + 1) * length, chunk.end)};
+  }
+
+  std::byte* row_for(int rank) const { return stack_ == nullptr ? stack_ : stack_ + rank * pitch_; }
+  std::byte* spare_row() const { return row_for(session_.ranks()); }
+
+  void add_slices(Round& round, const Stream& stream, Range chunk, Range own) const {
+    for (int peer = 0; peer < session_.ranks(); ++peer) {
+      if (peer == session_.rank()) continue;
+      const Range theirs = slice_of(chunk, peer);
+      round.send(peer, stream.in + theirs.begin, theirs.bytes());
+      round.receive(peer, row_for(peer), own.bytes());
+    }
+  }
+
+  void add_results(Round& round, const Stream& stream, Range chunk, const std::byte* result,
+                   int64_t bytes) const {
+    for (int peer = 0; peer < session_.ranks(); ++peer) {
+      if (peer == session_.rank()) continue;
+      const Range theirs = slice_of(chunk, peer);
+      if (gets_results(peer)) round.send(peer, result, bytes);
+      if (stream.out != nullptr) round.receive(peer, stream.out + theirs.begin, theirs.bytes());
+    }
+  }
+
+  void combine(const Stream& stream, Range own, std::byte* result) {
+    const Device device = session_.execution().device();
+    for (const auto& [dtype, range] : stream.regions) {
+      const Range part{std::max(range.begin, own.begin), std::min(range.end, own.end)};
+      if (part.bytes() <= 0) continue;
+      const int64_t count = part.bytes() / size_of(dtype);
+      const int64_t offset = part.begin - own.begin;
+      const TensorView stack{
+          stack_ + offset, dtype, device, {session_.ranks(), count}, {pitch_ / size_of(dtype), 1}};
+      copy(session_, {stream.in + part.begin, dtype, device, {count}, {1}},
+           stack.at(0, session_.rank()));
+      reduce_stack(session_, stack, reduction_, {result + offset, dtype, device, {count}, {1}});
+    }
+  }
+
+  Session& session_;
+  std::optional<int64_t> root_;
+  Reduction reduction_;
+  int64_t chunk_ = 0;
+  std::vector<Stream> streams_;
+  std::vector<std::pair<TensorView, TensorView>> to_unpack_;
+  int64_t total_ = 0;
+  int64_t pitch_ = 0;
+  std::byte* stack_ = nullptr;
+};
+
+void check_and_state(Session& session, std::span<const TensorView> tensors,
+                     std::optional<int64_t> root, std::string_view reduction) {
+  std::vector<Spec> specs;
+  specs.reserve(tensors.size());
+  for (const TensorView& tensor : tensors) specs.push_back({std::nullopt, tensor.dtype});
+  infer("collective_reduce",
+        {{"tensors", specs}, {"root", root.value_or(0)}, {"reduce", reduction}});
+  if (root >= session.ranks()) {
+    fail<ValueError>("root is ", *root, ", but the group has ", session.ranks(), " ranks");
+  }
+
+  session.state("root", root ? std::to_string(*root) : "absent");
+  session.state("reduce", reduction);
+  session.state("the number of tensors", std::to_string(tensors.size()));
+  for (size_t position = 0; position < tensors.size(); ++position) {
+    const TensorView& tensor = tensors[position];
+    const std::string name = "tensors[" + std::to_string(position) + "]";
+    if (tensor.device != tensors[0].device) {
+      fail<ValueError>(name, " is on device ", tensor.device, ", but tensors[0] is on ",
+                       tensors[0].device);
+    }
+    session.state_array(name, tensor.dtype, tensor.shape);
+  }
+}
+
+}  // namespace
+
+std::vector<Tensor> reduce(Session& session, std::span<const TensorView> tensors,
+                           std::optional<int64_t> root, std::string_view reduction) {
+  std::vector<Tensor> results;
+  std::optional<Reducer> reducer;
+  session.together([&] {
+    check_and_state(session, tensors, root, reduction);
+    session.use(tensors.empty() ? Device{} : tensors[0].device);
+    reducer.emplace(session, root, collective_reduction(session.name(), reduction));
+    if (reducer->gets_results(session.rank())) results = session.make_results(tensors);
+    reducer->prepare(tensors, results);
+  });
+  reducer->run();
+  return results;
+}
+
+}  // namespace segfold::collective

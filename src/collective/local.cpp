@@ -1,0 +1,105 @@
+#include "collective/local.h"
+
+#include <cstddef>
+
+#include "engine/plan.h"
+#include "ops/call.h"
+
+#ifdef SEGFOLD_WITH_CUDA
+// From `cuda/device.h`, which only nvcc can read.
+namespace segfold::cuda {
+void copy_to_host(const Execution& execution, void* to, const void* from, size_t bytes);
+}  // namespace segfold::cuda
+#endif
+
+namespace segfold::collective {
+namespace {
+
+// A packed array as a column. Back ends share work among threads by rows.
+TensorView flat(const TensorView& array) {
+  return {array.data, array.dtype, array.device, {array.count()}, {1}};
+}
+
+}  // namespace
+
+bool is_packed(const TensorView& array) {
+  int64_t expected = 1;
+  for (int axis = array.rank() - 1; axis >= 0; --axis) {
+    if (array.shape[axis] != 1 && array.strides[axis] != expected) return false;
+    expected *= array.shape[axis];
+  }
+  return true;
+}
+
+TensorView rows_of(const TensorView& array, int64_t first, int64_t last) {
+  TensorView rows = array;
+  rows.shape[0] = last - first;
+  if (rows.count() > 0) rows.data = array.at(0, first).data;
+  return rows;
+}
+
+void copy(Session& session, const TensorView& from, const TensorView& to) {
+  if (to.count() == 0) return;
+  const bool both_packed = is_packed(from) && is_packed(to);
+  const TensorView source = both_packed ? flat(from) : from;
+  const TensorView target = both_packed ? flat(to) : to;
+  const Plan plan(0, {&target, &source});
+  Execution& execution = session.execution();
+  execution.backend().copy(execution, {.frame = plan.frame(),
+                                       .elements = target.shape[0],
+                                       .src = {plan.rows(source)},
+                                       .out = plan.rows(target)});
+}
+
+void run_into(Session& session, const TensorView& out, std::string_view op,
+              std::initializer_list<Argument> arguments) {
+  if (out.count() == 0) return;
+  Call call(find_operator(op), arguments, session.context());
+  call.allocate_outputs([&](Dtype /*dtype*/, const Dims& /*shape*/) { return out; });
+  call.run();
+}
+
+void reduce_stack(Session& session, const TensorView& stack, Reduction reduction,
+                  const TensorView& out) {
+  run_into(session, out, "axis_reduce",
+           {stack, std::vector<int64_t>{0}, name_of(reduction), false, kNone, false, 1.0});
+}
+
+void add_offset(Session& session, const TensorView& pair, int64_t offset, const TensorView& out) {
+  // The sum of no rows is `fill`, which is how a constant gets onto a device.
+  run_into(session, pair.at(0, 1), "axis_reduce",
+           {rows_of(pair, 0, 0), std::vector<int64_t>{0}, text("sum"), false,
+            static_cast<Scalar>(offset), false, 1.0});
+  reduce_stack(session, pair, Reduction::kSum, out);
+}
+
+void narrow(Session& session, const TensorView& from, const TensorView& to) {
+  if (to.count() == 0) return;
+  const TensorView source = flat(from);
+  const TensorView target = flat(to);
+  const Plan plan(0, {&target, &source});
+  const Source values{plan.rows(source)};
+  Execution& execution = session.execution();
+  // With a slope of 1, this formula returns its last input unchanged.
+  execution.backend().map(execution, {.frame = plan.frame(),
+                                      .elements = target.count(),
+                                      .formula = Formula::kLeakySlope,
+                                      .parameter = 1,
+                                      .inputs = {values, values, values},
+                                      .out = plan.rows(target)});
+}
+
+std::span<const int64_t> read_on_host([[maybe_unused]] Session& session, const TensorView& list,
+                                      [[maybe_unused]] std::vector<int64_t>& storage) {
+  const auto count = static_cast<size_t>(list.count());
+#ifdef SEGFOLD_WITH_CUDA
+  if (list.device.kind == DeviceKind::kCuda && count > 0) {
+    storage.resize(count);
+    cuda::copy_to_host(session.execution(), storage.data(), list.data, count * sizeof(int64_t));
+    return storage;
+  }
+#endif
+  return {static_cast<const int64_t*>(list.data), count};
+}
+
+}  // namespace segfold::collective

@@ -1,0 +1,240 @@
+// Reduces rows by their ids: each rank merges its repeats, and sends each row to the id's owner.
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include "collective/algorithms.h"
+#include "collective/local.h"
+#include "collective/routes.h"
+#include "core/message.h"
+#include "ops/collective.h"
+#include "ops/operator.h"
+#include "segfold/errors.h"
+#include "segfold/segment.h"
+
+namespace segfold::collective {
+namespace {
+
+// out[g - first] = reduce(the rows of group g), for as many groups as `out` has rows.
+void merge(Session& session, const TensorView& rows, const IdGroups& groups, int64_t first,
+           Reduction reduction, const TensorView& out) {
+  const TensorView indptr = rows_of(groups.indptr, first, first + out.shape[0] + 1);
+  run_into(
+      session, out, "gather_reduce",
+      {rows, TensorView(groups.permutation), indptr, name_of(reduction), kNone, kNone, false, 1.0});
+}
+
+// Gives every rank the runs of all others, in both lists.
+void share_runs(Session& session, const TensorView& ids, const TensorView& rows, const Runs& runs) {
+  Round round;
+  for (int peer = 0; peer < session.ranks(); ++peer) {
+    if (peer == session.rank()) continue;
+    for (const TensorView* list : {&ids, &rows}) {
+      round.send(peer, runs.of(*list, session.rank()));
+      round.receive(peer, runs.of(*list, peer));
+    }
+  }
+  session.exchange(round);
+}
+
+// Brings all ranks' rows to the owners of their ids. The steps come in the order of use.
+class Collector {
+ public:
+  // Inside `together`. Ids lie below `limit`, if there is one.
+  Collector(Session& session, const TensorView& indices, const TensorView& rows,
+            Reduction reduction, std::optional<int64_t> limit)
+      : session_(session), rows_(rows), reduction_(reduction) {
+    begin_sparse_call(session, indices, "rows", rows);
+    if (rows.shape[0] != indices.shape[0]) {
+      fail<ValueError>("rows must have a row for each of the ", indices.shape[0],
+                       " indices, but has shape ", rows.shape);
+    }
+    if (!can_reduce(rows.dtype, reduction)) {
+      fail<TypeError>(name_of(reduction),
+                      " needs numbers, but rows is bool, which only min and max take");
+    }
+    own_ = distinct_ids(session, indices, limit);
+    ids_ = merges_first() ? own_.ids
+                          : segment_expand(own_.ids, own_.indptr, rows.shape[0], session.context());
+  }
+
+  // What this rank will send.
+  int64_t count() const { return ids_.count(); }
+  std::span<const int64_t> ids_on_host() { return read_on_host(session_, ids_, host_storage_); }
+
+  // Inside `together`: makes room for that many rows, to arrive or to leave.
+  void reserve(int64_t rows) {
+    buffer_ = session_.workspace(partial_dtype(), rows_.shape.with(0, rows));
+    arrived_ids_ = session_.scratch(Dtype::kInt64, {rows});
+  }
+
+  // `own` cuts this rank's ids by their owners, and `owned` what arrives by its senders.
+  void deliver(const Runs& own, const Runs& owned) {
+    const int rank = session_.rank();
+    TensorView outgoing;
+    session_.together([&] {
+      reserve(owned.total() + own.total());
+      add_own_arrivals(owned, own.begin(rank));
+      outgoing = rows_of(buffer_, owned.total(), buffer_.shape[0]);
+      write_rows(0, rows_of(outgoing, 0, own.begin(rank)));
+      write_rows(own.end(rank), rows_of(outgoing, own.end(rank), own.total()));
+    });
+    Round round;
+    add_runs(round, session_, ids_, own, arrived_ids_, owned);
+    add_runs(round, session_, outgoing, own, arrived_rows_, owned);
+    session_.exchange(round);
+  }
+
+  // In place of `deliver`, once there is room: every rank owns every id.
+  void deliver_to_all(const Runs& owned) {
+    add_own_arrivals(owned, 0);
+    share_runs(session_, arrived_ids_, arrived_rows_, owned);
+  }
+
+  // The distinct ids that this rank owns.
+  const TensorView& group_arrivals(std::optional<int64_t> limit) {
+    owned_ = distinct_ids(session_, arrived_ids_, limit);
+    return owned_.ids;
+  }
+
+  // Their rows. Arrivals lie in rank order, and grouping keeps that order.
+  void reduce_arrivals(const TensorView& out) {
+    if (out.dtype == partial_dtype())
+      return merge(session_, arrived_rows_, owned_, 0, reduction_, out);
+    const TensorView wide = session_.scratch(partial_dtype(), out.shape);
+    merge(session_, arrived_rows_, owned_, 0, reduction_, wide);
+    narrow(session_, wide, out);
+  }
+
+ private:
+  // A mean of means would be another number, so for a mean every row travels.
+  bool merges_first() const { return reduction_ != Reduction::kMean; }
+
+  // Partial results stay in float32, so that 16-bit floats are rounded only once.
+  Dtype partial_dtype() const {
+    const bool rounds = reduction_ == Reduction::kSum || reduction_ == Reduction::kProd;
+    return rounds && is_floating(rows_.dtype) ? working_dtype(rows_.dtype) : rows_.dtype;
+  }
+
+  // Puts this rank's own run among the arrivals, from position `first` of its ids.
+  void add_own_arrivals(const Runs& owned, int64_t first) {
+    arrived_rows_ = rows_of(buffer_, 0, owned.total());
+    arrived_ids_ = rows_of(arrived_ids_, 0, owned.total());
+    const TensorView ids = owned.of(arrived_ids_, session_.rank());
+    copy(session_, rows_of(ids_, first, first + ids.count()), ids);
+    write_rows(first, owned.of(arrived_rows_, session_.rank()));
+  }
+
+  // The rows that go with this rank's ids, from position `first` on.
+  void write_rows(int64_t first, const TensorView& out) {
+    if (merges_first()) return merge(session_, rows_, own_, first, reduction_, out);
+    run_into(session_, out, "gather",
+             {rows_, rows_of(own_.permutation, first, first + out.shape[0])});
+  }
+
+  Session& session_;
+  const TensorView& rows_;
+  Reduction reduction_;
+  IdGroups own_;
+  Tensor ids_;
+  std::vector<int64_t> host_storage_;
+
+  TensorView buffer_;
+  TensorView arrived_ids_;
+  TensorView arrived_rows_;
+  IdGroups owned_;
+};
+
+SparseRows make_sparse_rows(Session& session, int64_t count, const TensorView& like) {
+  const std::vector<Tensor> results = session.make_results(
+      std::array{TensorView{.dtype = Dtype::kInt64, .shape = {count}},
+                 TensorView{.dtype = like.dtype, .shape = like.shape.with(0, count)}});
+  return {results[0], results[1]};
+}
+
+// Starts `sparse_all_reduce`, inside `together`.
+Collector collector_for(Session& session, const TensorView& indices, const TensorView& rows,
+                        std::string_view reduction) {
+  const Reduction named = collective_reduction(session.name(), reduction);
+  session.state("reduce", reduction);
+  return {session, indices, rows, named, std::nullopt};
+}
+
+// In a small group, going through owners would move about as many rows, in many more rounds.
+SparseRows reduce_on_every_rank(Session& session, const TensorView& indices, const TensorView& rows,
+                                std::string_view reduction) {
+  // Each rank guesses the total from its own count. If all guess high enough, a round is saved.
+  const auto guess = [&](int64_t count) { return session.ranks() * (count + count / 8); };
+  std::optional<Collector> collector;
+  const std::vector<int64_t> counts = session.together_and_tell([&] {
+    collector.emplace(collector_for(session, indices, rows, reduction));
+    collector->reserve(guess(collector->count()));
+    return std::vector<int64_t>(session.ranks(), collector->count());
+  });
+  const Runs runs(counts);
+  if (guess(*std::min_element(counts.begin(), counts.end())) < runs.total()) {
+    session.together([&] { collector->reserve(runs.total()); });
+  }
+  collector->deliver_to_all(runs);
+
+  // No rank waits for this one any more.
+  const TensorView& ids = collector->group_arrivals(std::nullopt);
+  SparseRows result = make_sparse_rows(session, ids.count(), rows);
+  copy(session, ids, result.indices);
+  collector->reduce_arrivals(result.rows);
+  return result;
+}
+
+}  // namespace
+
+SparseRows sparse_all_reduce(Session& session, const TensorView& indices, const TensorView& rows,
+                             std::string_view reduction) {
+  if (session.is_small()) return reduce_on_every_rank(session, indices, rows, reduction);
+  std::optional<Collector> collector;
+  session.together([&] { collector.emplace(collector_for(session, indices, rows, reduction)); });
+  const std::span<const int64_t> own_ids = collector->ids_on_host();
+  const std::vector<int64_t> counts = counts_by_owner(own_ids, balanced_starts(session, own_ids));
+  collector->deliver(Runs(counts), Runs(session.all_to_all(counts)));
+
+  TensorView ids;
+  const Runs runs(session.together_and_tell([&] {
+    ids = collector->group_arrivals(std::nullopt);
+    return std::vector<int64_t>(session.ranks(), ids.count());
+  }));
+  SparseRows result;
+  session.together([&] {
+    result = make_sparse_rows(session, runs.total(), rows);
+    copy(session, ids, runs.of(result.indices, session.rank()));
+    collector->reduce_arrivals(runs.of(result.rows, session.rank()));
+  });
+  share_runs(session, result.indices, result.rows, runs);
+  return result;
+}
+
+SparseRows sum_at_owners(Session& session, const TensorView& indices, const TensorView& rows,
+                         int64_t table_rows) {
+  std::optional<Collector> collector;
+  Shard shard{};
+  std::vector<int64_t> counts;
+  const Runs owned(session.together_and_tell([&] {
+    shard = shard_of(table_rows, session.rank(), session.ranks());
+    session.state("the number of rows in the table", std::to_string(table_rows));
+    collector.emplace(session, indices, rows, Reduction::kSum, table_rows);
+    return counts =
+               counts_by_owner(collector->ids_on_host(), shard_starts(table_rows, session.ranks()));
+  }));
+  collector->deliver(Runs(counts), owned);
+
+  SparseRows result;
+  session.together([&] {
+    const TensorView& ids = collector->group_arrivals(table_rows);
+    result = make_sparse_rows(session, ids.count(), rows);
+    const TensorView pair = session.scratch(Dtype::kInt64, {2, ids.count()});
+    copy(session, ids, pair.at(0, 0));
+    add_offset(session, pair, -shard.first, result.indices);
+    collector->reduce_arrivals(result.rows);
+  });
+  return result;
+}
+
+}  // namespace segfold::collective

@@ -1,0 +1,150 @@
+// Runs on every rank under mpirun. Each rank can work out what all the others pass.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <map>
+
+#include "segfold/collective_mpi.h"
+#include "segfold/registry.h"
+#include "support/fixture.h"
+
+namespace segfold::test {
+namespace {
+
+class Collective : public BackendTest {
+ protected:
+  // 1 + 2 + ... over the ranks.
+  Scalar triangle() const { return ranks * (ranks + 1) / Scalar{2}; }
+
+  MpiCommunicator world;
+  const int rank = world.rank();
+  const int ranks = world.size();
+  const Context context = poisoning_context();
+};
+INSTANTIATE_TEST_SUITE_P(, Collective, testing::ValuesIn(every_backend()),
+                         testing::PrintToStringParamName());
+
+TEST_P(Collective, ReducesTensorsOfMixedShapesAndDtypesToARoot) {
+  const Scalar own = rank + 1;
+  const std::vector<Tensor> arrays = {array(kInt8, {own}), array(kFloat64, {}, {own}),
+                                      array(kInt32, {0, 2}, {}),
+                                      strided_array(kBFloat16, {2, 2}, {1, 3}, {own, 0, 1, -own})};
+  const std::vector<TensorView> tensors(arrays.begin(), arrays.end());
+  const std::vector<Tensor> results =
+      collective_reduce(world, tensors, 1, Reduction::kSum, context);
+  const Scalar total = rank == 1 ? triangle() : own;
+  const Scalar ones = rank == 1 ? ranks : 1;
+  EXPECT_TRUE(matches(results.at(0), {kInt8, {1}, {total}}));
+  EXPECT_TRUE(matches(results.at(1), {kFloat64, {}, {total}}));
+  EXPECT_TRUE(matches(results.at(2), {kInt32, {0, 2}}));
+  EXPECT_TRUE(matches(results.at(3), {kBFloat16, {2, 2}, {total, 0, ones, -total}}));
+}
+
+TEST_P(Collective, SharesTheWorkOnALargeTensor) {
+  Numbers own(20'001);
+  Numbers expected = own;
+  for (size_t i = 0; i < own.size(); ++i) {
+    own[i] = static_cast<Scalar>(i) * (rank + 1);
+    expected[i] = static_cast<Scalar>(i) * ranks;
+  }
+  const Tensor tensor = array(kInt64, own);
+  const std::vector<TensorView> tensors = {tensor};
+  EXPECT_TRUE(holds(all_reduce(world, tensors, Reduction::kMax, context).at(0), expected));
+}
+
+TEST_P(Collective, ReducesSparseRowsAndRoundsThemOnce) {
+  const Scalar own = rank;
+  const Tensor indices = array(kInt32, {900, own, 900});
+  const Tensor rows = array(kBFloat16, {3, 2}, {rank == 0 ? 256.0L : 1, 2, own, 5, 1, 4});
+  Numbers ids;
+  Numbers expected;
+  for (int other = 0; other < ranks; ++other) {
+    ids.push_back(other);
+    expected.insert(expected.end(), {static_cast<Scalar>(other), 5});
+  }
+  ids.push_back(900);
+  for (const Reduction reduce : {Reduction::kSum, Reduction::kMean}) {
+    const SparseRows result = sparse_all_reduce(world, indices, rows, reduce, context);
+    const Scalar divisor = reduce == Reduction::kSum ? 1 : 2 * ranks;
+    Numbers all = expected;
+    all.insert(all.end(), {(255 + 2 * ranks) / divisor, 6 * ranks / divisor});
+    EXPECT_TRUE(holds(result.indices, ids));
+    EXPECT_TRUE(holds(result.rows, all));
+  }
+}
+
+TEST_P(Collective, FetchesRowsOfAShardedTableAndReturnsTheirGradients) {
+  const Shard shard = shard_of(10, rank, ranks);
+  Numbers own;
+  for (int64_t row = shard.first; row < shard.first + shard.count; ++row) own.push_back(100 + row);
+  const Tensor indices = array(kInt64, {9, 0, 9, 5});
+  const FetchedRows fetched = fetch_rows(world, array(kFloat32, own), indices, 10, context);
+  EXPECT_TRUE(holds(fetched.indices, {0, 5, 9}));
+  EXPECT_TRUE(holds(fetched.rows, {100, 105, 109}));
+  EXPECT_TRUE(holds(fetched.positions, {2, 0, 2, 1}));
+
+  const SparseRows summed =
+      sum_at_owners(world, indices, array(kFloat32, {1, 2, 4, 8}), 10, context);
+  Numbers ids;
+  Numbers sums;
+  for (const auto& [id, sum] : std::map<int, int>{{0, 2}, {5, 8}, {9, 5}}) {
+    if (id < shard.first || id >= shard.first + shard.count) continue;
+    ids.push_back(id - shard.first);
+    sums.push_back(sum * ranks);
+  }
+  EXPECT_TRUE(holds(summed.indices, ids));
+  EXPECT_TRUE(holds(summed.rows, sums));
+}
+
+TEST_P(Collective, OneRanksMistakeThrowsOnAllAndLeavesTheGroupUsable) {
+  const Tensor one = array(kFloat32, {1});
+  const Tensor index = array(kInt64, {rank == 1 ? 7.0L : 0});
+  const std::vector<TensorView> tensors = {one};
+  EXPECT_TRUE(throws<IndexError>([&](const Context& c) { sum_at_owners(world, index, one, 7, c); },
+                                 "sum_at_owners: on rank 1, indices[0] is 7"));
+  EXPECT_TRUE(throws<ValueError>([&](const Context& c) { fetch_rows(world, one, index, 99, c); },
+                                 "on rank 0, the shard must have"));
+  EXPECT_TRUE(throws<ValueError>(
+      [&](const Context& c) { collective_reduce(world, tensors, rank, Reduction::kSum, c); },
+      "reduce: root is 1 on rank 1, but 0 on rank 0"));
+  EXPECT_TRUE(holds(all_reduce(world, tensors).at(0), {static_cast<Scalar>(ranks)}));
+}
+
+TEST_P(Collective, AFailedAllocationAtAnyStepThrowsOnAll) {
+  const Tensor indices = array(kInt64, {3, 1});
+  const Tensor rows = array(kFloat16, {1, 2});
+  int failures = 0;
+  for (bool done = false; !done;) {
+    int left = failures;
+    const auto allocate = [&](size_t bytes) {
+      if (rank == 1 && left-- == 0) throw MemoryError("out of memory");
+      return poisoned_memory(bytes, 0);
+    };
+    try {
+      EXPECT_TRUE(holds(sum_at_owners(world, indices, rows, 99, {.allocate = allocate}).rows,
+                        rank == 0 ? Numbers{2.0L * ranks, 1.0L * ranks} : Numbers{}));
+      done = true;
+    } catch (const MemoryError&) {
+      ++failures;
+    }
+  }
+  EXPECT_GT(failures, 3);
+}
+
+TEST(CollectiveRegistry, InfersAnOutputLikeEachInput) {
+  const std::vector<Spec> specs = {{Shape{Size::named("batch"), 3}, kFloat16}, {{}, kInt8}};
+  EXPECT_EQ(infer("collective_reduce", {{"tensors", specs}, {"root", int64_t{0}}}), specs);
+  EXPECT_THROW(infer("collective_reduce", {{"tensors", specs[0]}, {"root", int64_t{0}}}),
+               TypeError);
+}
+
+}  // namespace
+}  // namespace segfold::test
+
+int main(int count, char** arguments) {
+  MPI_Init(&count, &arguments);
+  testing::InitGoogleTest(&count, arguments);
+  const int status = RUN_ALL_TESTS();
+  MPI_Finalize();
+  return status;
+}
