@@ -8,6 +8,7 @@ array([1., 3.])
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from segfold._axis import axis_reduce
 from segfold._graph import Graph
@@ -25,6 +26,9 @@ from segfold._segment import (
     segment_softmax,
 )
 from segfold._topk import segment_topk, topk
+
+if TYPE_CHECKING:
+    from segfold import distributed as distributed
 
 __version__ = "0.1.0"
 
@@ -59,7 +63,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """Loads the modules that need torch when they are first used."""
-    if name in ("nn", "optim", "torch_ops"):
+    """Loads the modules that need torch, or a group of processes, when they are first used."""
+    if name in ("distributed", "nn", "optim", "pyg", "torch_ops", "torch_scatter"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,142 @@
+"""The collective reductions."""
+
+import importlib
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+from segfold import _native
+from segfold._dispatch import _adopt, _readable, _require_supported, library_of
+from segfold._frameworks import add_cupy
+from segfold._registry import Parameter
+from segfold._types import Array, Index
+from segfold.distributed._groups import Communicator, communicator_for, preparing
+
+Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max"]
+
+
+def reduce(
+    tensors: Sequence[Array], root: int, reduce: Reduction = "sum", *, group: Any = None
+) -> list[Array]:
+    """Reduces each tensor over the ranks. Ranks other than `root` get their own inputs back.
+
+    The tensors may have any mix of shapes and dtypes, and travel packed into few messages. Ranks
+    are combined in rank order, so results repeat bit for bit. No input changes, and no result has
+    a gradient.
+
+    Args:
+        tensors: Arrays of one library, on one device. All ranks pass the same shapes and dtypes.
+        root: The rank, within `group`, that gets the results.
+        reduce: sum, mean, prod, min or max.
+        group: A `torch.distributed` process group, by default the world, or an mpi4py communicator.
+    """
+    communicator = communicator_for("reduce", group)
+    with preparing("reduce", communicator):
+        if isinstance(root, bool) or not hasattr(root, "__index__"):
+            raise TypeError(f"reduce: root must be an integer, but is {root!r}")
+        if not 0 <= (root := operator.index(root)) < communicator.size:
+            raise ValueError(f"reduce: root is {root}, but the group has {communicator.size} ranks")
+    results = _reduce("reduce", communicator, tensors, root, reduce)
+    if communicator.rank == root:
+        return results
+    inputs: Sequence[Any] = tensors
+    return [x.detach() if getattr(x, "requires_grad", False) else x for x in inputs]
+
+
+def all_reduce(
+    tensors: Sequence[Array], reduce: Reduction = "sum", *, group: Any = None
+) -> list[Array]:
+    """Like `reduce`, but every rank gets the results, with the same bits."""
+    return _reduce("all_reduce", communicator_for("all_reduce", group), tensors, None, reduce)
+
+
+def sparse_all_reduce(
+    indices: Index, rows: Array, reduce: Reduction = "sum", *, group: Any = None
+) -> tuple[Array, Array]:
+    """Reduces all the rows, of all ranks, that share an index.
+
+    Args:
+        indices: 1-D, not negative, in any order and with repeats. Each rank may have any number.
+        rows: One for each index, with the same shape and dtype on all ranks.
+        reduce: sum, mean, prod, min or max. A mean divides by how often its index occurs.
+        group: As for `reduce`.
+
+    Returns:
+        Each index once, ascending and in int64, and its row. Every rank gets the same.
+    """
+    name = "sparse_all_reduce"
+    communicator = communicator_for(name, group)
+    with preparing(name, communicator):
+        _require_text(name, reduce)
+    arrays = rows, indices
+    ids, merged = run(
+        _native.sparse_all_reduce, name, communicator, arrays, ("rows", "indices"), reduce
+    )
+    return ids, merged
+
+
+def _reduce(
+    name: str, group: Communicator, tensors: Sequence[Array], root: int | None, reduce: str
+) -> list[Array]:
+    with preparing(name, group):
+        _require_text(name, reduce)
+        if not isinstance(tensors, list | tuple):
+            raise TypeError(
+                f"{name}: tensors must be a list of arrays, but is a {type(tensors).__name__}"
+            )
+    return run(_native.reduce, name, group, tuple(tensors), (), root, reduce)
+
+
+def _require_text(name: str, reduce: object) -> None:
+    if not isinstance(reduce, str) or not reduce.isascii():
+        raise TypeError(f"{name}: reduce must be the name of a reduction, but is {reduce!a}")
+
+
+def run(
+    algorithm: Callable[..., Any],
+    name: str,
+    group: Communicator,
+    arrays: tuple[Any, ...],
+    names: tuple[str, ...],
+    *options: object,
+) -> list[Any]:
+    """Calls the native module, converting the arrays only if it declines them as they are.
+
+    `names` are those of the values and the indices, or empty for a list called `tensors`.
+    """
+    results = algorithm(name, group, arrays, *options)
+    if results is not NotImplemented:
+        return list(results)
+    with preparing(name, group):
+        names = names or tuple(f"tensors[{position}]" for position in range(len(arrays)))
+        arrays = tuple(
+            _convert(name, *named, arrays[0]) for named in zip(names, arrays, strict=True)
+        )
+    results = algorithm(name, group, arrays, *options)
+    if results is NotImplemented:
+        with preparing(name, group):
+            raise TypeError(f"{name}: expected plain arrays in aligned memory")
+    return list(results)
+
+
+def _convert(name: str, argument: str, value: Any, first: Any) -> Any:
+    parameter = Parameter(
+        argument, "index" if argument == "indices" else "values", False, False, None
+    )
+    library = library_of(first) or "numpy"
+    if library_of(value) != library:
+        value = _adopt(name, parameter, value, first, library)
+    _require_supported(name, parameter, value)
+    if library == "numpy":
+        return _readable(name, parameter, value)
+    if library == "cupy":
+        add_cupy()
+        return value
+    importlib.import_module("segfold.torch_ops")
+    torch = sys.modules["torch"]
+    if value.layout != torch.strided or value.is_nested:
+        raise TypeError(f"{name}: {argument} must be dense, but is {value.layout}")
+    if value.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"{name}: {argument} must be on cpu or cuda, not {value.device}")
+    return value.detach().resolve_neg().as_subclass(torch.Tensor)

@@ -1,0 +1,173 @@
+"""An embedding bag whose rows are spread over the ranks of a group."""
+
+from typing import Any, Self, cast
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from segfold import _native
+from segfold._scatter import gather_reduce
+from segfold._types import Reduction
+from segfold.distributed._collectives import run
+from segfold.distributed._groups import MpiCommunicator, communicator_for, preparing
+from segfold.nn import EmbeddingBag
+
+_NAME = "ShardedEmbeddingBag"
+
+
+class ShardedEmbeddingBag(EmbeddingBag):
+    """An embedding bag of which each rank holds one block of rows, and pools its own batch.
+
+    All ranks call it together, also with an empty batch, and all run its backward pass. `weight`
+    has the rows `shard` of the table. Its gradient is sparse, and is the sum over all ranks'
+    batches, so an `sf.optim` optimizer trains it with state for those rows alone.
+
+    `state_dict()` has the table as a `DTensor`, for `torch.distributed.checkpoint`; over MPI it has
+    the plain shard. `load_state_dict` takes either of those, or the whole table.
+
+    Args:
+        num_embeddings: The rows of the whole table.
+        embedding_dim: The length of a row.
+        mode: sum, mean or max.
+        group: A `torch.distributed` process group, by default the world, or an mpi4py communicator.
+        include_last_offset, device, dtype: As for `torch.nn.EmbeddingBag`.
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        mode: str = "sum",
+        group: Any = None,
+        include_last_offset: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        communicator = communicator_for(_NAME, group)
+        if min(num_embeddings, embedding_dim) < 0:
+            raise ValueError(
+                f"{_NAME}: the table's sizes must not be negative, but are {num_embeddings} and "
+                f"{embedding_dim}"
+            )
+        first, count = _native.shard_of(num_embeddings, communicator.rank, communicator.size)
+        super().__init__(
+            count,
+            embedding_dim,
+            mode=mode,
+            include_last_offset=include_last_offset,
+            _weight=torch.empty(count, embedding_dim, device=device, dtype=dtype),
+        )
+        self.num_embeddings = num_embeddings
+        self.group = group
+        self.shard = slice(first, first + count)
+        self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls, embeddings: Tensor, freeze: bool = True, **options: Any
+    ) -> Self:
+        """Copies this rank's rows of a whole table. `options` are the constructor's."""
+        if embeddings.ndim != 2:
+            raise ValueError(
+                f"{_NAME}: embeddings must have 2 axes, but has shape {tuple(embeddings.shape)}"
+            )
+        rows, width = embeddings.shape
+        options = {"device": embeddings.device, "dtype": embeddings.dtype, **options}
+        bag = cls(rows, width, **options)
+        bag.weight.requires_grad_(not freeze).detach().copy_(embeddings.detach()[bag.shard])
+        return bag
+
+    def reset_parameters(self) -> None:
+        """Draws from a standard normal. Shards differ even where the ranks' seeds do not."""
+        seed = int(torch.randint(2**31, (), device="cpu")) + self.shard.start
+        if not self.weight.is_meta:
+            generator = torch.Generator(self.weight.device).manual_seed(seed)
+            torch.nn.init.normal_(self.weight, generator=generator)
+
+    def forward(
+        self,
+        input: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+    ) -> Tensor:
+        """Takes the arguments of `sf.nn.EmbeddingBag`, with ids of the whole table."""
+        communicator = communicator_for(_NAME, self.group)
+        with preparing(_NAME, communicator):
+            # Checks all arguments, while the other ranks can still be told.
+            with torch.no_grad():
+                super().forward(input, offsets, per_sample_weights)
+            ids, indptr, factors = self._flatten(input, offsets, per_sample_weights)
+        rows, positions = _Fetch.apply(self.weight, ids, self.num_embeddings, communicator)
+        return self._pool(rows, positions, indptr, factors)
+
+    def _reduce(self, ids: Tensor, indptr: Tensor, factors: Tensor | None) -> Tensor:
+        """Pools a table without columns, which raises what the real one would."""
+        return self._pool(self.weight.new_empty(self.num_embeddings, 0), ids, indptr, factors)
+
+    def _pool(self, table: Tensor, ids: Tensor, indptr: Tensor, factors: Tensor | None) -> Tensor:
+        return gather_reduce(table, ids, indptr, cast(Reduction, self.mode), weight=factors)
+
+    def as_whole(self, rows: Tensor) -> Tensor:
+        """A `DTensor` of all ranks' `rows`, which have the shape of `weight`. It copies nothing."""
+        from torch.distributed.device_mesh import DeviceMesh  # These take long to import.
+        from torch.distributed.tensor import DTensor, Shard
+
+        group = torch.distributed.group.WORLD if self.group is None else self.group
+        if not isinstance(group, torch.distributed.ProcessGroup):
+            raise TypeError(
+                f"{_NAME}: a DTensor needs a torch.distributed group, but got {group!r}"
+            )
+        return DTensor.from_local(
+            rows,
+            DeviceMesh.from_group(group, "cuda" if rows.is_cuda else "cpu"),
+            [Shard(0)],
+            shape=torch.Size((self.num_embeddings, self.embedding_dim)),
+            stride=(self.embedding_dim, 1),
+        )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not isinstance(communicator_for(_NAME, self.group), MpiCommunicator):
+            destination[f"{prefix}weight"] = self.as_whole(destination[f"{prefix}weight"])
+
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        table = state_dict.get(key := f"{prefix}weight")
+        if isinstance(table, Tensor) and table.shape == (self.num_embeddings, self.embedding_dim):
+            state_dict[key] = table.to_local() if hasattr(table, "to_local") else table[self.shard]
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+class _Fetch(torch.autograd.Function):
+    """The row of each distinct id, and for each id the position of its row."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, shard: Tensor, ids: Tensor, table_rows: int, communicator: Any
+    ) -> tuple[Tensor, Tensor]:
+        distinct, rows, positions = run(
+            _native.fetch_rows, _NAME, communicator, (shard, ids), ("weight", "indices"), table_rows
+        )
+        ctx.save_for_backward(distinct)
+        ctx.mark_non_differentiable(positions)
+        ctx.shape, ctx.table_rows, ctx.communicator = shard.shape, table_rows, communicator
+        return rows, positions
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
+        used, rows = run(
+            _native.sum_at_owners,
+            f"{_NAME}.backward",
+            ctx.communicator,
+            (grad, *ctx.saved_tensors),
+            ("grad", "indices"),
+            ctx.table_rows,
+        )
+        summed = torch.sparse_coo_tensor(
+            used[None], rows, ctx.shape, is_coalesced=True, check_invariants=False
+        )
+        return summed, None, None, None
