@@ -6,18 +6,26 @@ The file is an .npz archive (see `numpy.savez`) of N rows with F categorical fie
     field_offsets  [F + 1] the first id of each field, and then the number of ids
     y              [N] 1 for a click, else 0
     train_mask     [N] booleans; the other rows test the model
+
+Under torchrun, the ranks share the table and each batch, and a checkpoint is a folder that any
+number of ranks can resume:
+
+    torchrun --nproc-per-node 2 examples/click_model.py -- FILE
 """
 
 import argparse
+import os
 import pickle
 import sys
 import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
@@ -75,23 +83,39 @@ def load(path: Path) -> Clicks:
 class Training:
     """A model, its optimizer, and how many batches they have seen."""
 
+    rank, ranks = 0, 1
+    #: The id of the first weight that this process holds.
+    first_id = 0
+
     def __init__(self, clicks: Clicks, arguments: argparse.Namespace) -> None:
-        self.model = sf.nn.EmbeddingBag.from_pretrained(
-            torch.zeros(clicks.bias + 1, 1), freeze=False, mode="sum", sparse=True
-        )
+        self.model = self.make_model(clicks.bias + 1)
+        torch.nn.init.zeros_(self.model.weight)
         options = {name: getattr(arguments, name) for name in ("lr", "l1", "l2")}
         self.optimizer = sf.optim.FTRL(self.model.parameters(), **options)
         self.settings = {**options, "batch-size": arguments.batch_size, "data": clicks.checksum()}
         self.steps = 0
 
+    def make_model(self, rows: int) -> torch.nn.EmbeddingBag:
+        model: torch.nn.EmbeddingBag = sf.nn.EmbeddingBag(rows, 1, mode="sum", sparse=True)
+        return model
+
+    def own_part(self, batch: Tensor) -> Tensor:
+        return batch.tensor_split(self.ranks)[self.rank]
+
+    def pooled(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys of all processes, ascending, and the sum of the values of each."""
+        keys, order = keys.sort()
+        return keys, values[order]
+
     def step(self, ids: Tensor, y: Tensor) -> float:
-        """Returns the batch's mean loss."""
+        """Returns the mean loss on this process's part of the batch."""
+        ids, y = self.own_part(ids), self.own_part(y)
         self.optimizer.zero_grad()
         loss = binary_cross_entropy_with_logits(self.model(ids)[:, 0], y, reduction="sum")
         loss.backward()
         self.optimizer.step()
         self.steps += 1
-        return loss.item() / len(y)
+        return loss.item() / max(len(y), 1)
 
     def save(self, path: Path) -> None:
         state = {
@@ -109,15 +133,50 @@ class Training:
     def resume(self, path: Path) -> None:
         try:
             state = dict(torch.load(path, weights_only=True))
-            changed = [key for key, now in self.settings.items() if state["settings"][key] != now]
+            changed = self.changed_since(state)
         except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError, ValueError):
             raise ValueError("is not a checkpoint of this program") from None
-        if "data" in changed:
-            raise ValueError("was trained on another file")
         if changed:
-            raise ValueError(f"was trained with --{changed[0]} {state['settings'][changed[0]]}")
+            raise ValueError(changed)
         self.model.load_state_dict(state["model"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self.steps = state["steps"]
+
+    def changed_since(self, state: dict[str, Any]) -> str | None:
+        """Why a checkpoint does not belong to this run, if it does not."""
+        changed = [key for key, now in self.settings.items() if state["settings"][key] != now]
+        if "data" in changed:
+            return "was trained on another file"
+        return (
+            f"was trained with --{changed[0]} {state['settings'][changed[0]]}" if changed else None
+        )
+
+
+class ShardedTraining(Training):
+    """Each rank holds a block of the table, and the optimizer's state for that block."""
+
+    def make_model(self, rows: int) -> torch.nn.EmbeddingBag:
+        model = sf.distributed.ShardedEmbeddingBag(rows, 1)
+        self.rank, self.ranks = dist.get_rank(), dist.get_world_size()
+        self.first_id = model.shard.start
+        return model
+
+    def pooled(self, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        return sf.distributed.sparse_all_reduce(keys, values)
+
+    def save(self, path: Path) -> None:
+        state = {"settings": self.settings, "steps": self.steps}
+        sf.distributed.save_checkpoint(path, self.model, self.optimizer, state)
+
+    def resume(self, path: Path) -> None:
+        if not path.is_dir():
+            raise ValueError("is no folder, so it was not saved under torchrun")
+        try:
+            state = sf.distributed.load_checkpoint(path, self.model, self.optimizer)
+        except FileNotFoundError:  # An empty folder, or a first save that was cut short.
+            return
+        if changed := self.changed_since(state):
+            raise ValueError(changed)
         self.steps = state["steps"]
 
 
@@ -126,7 +185,8 @@ def train(training: Training, clicks: Clicks, arguments: argparse.Namespace) -> 
     total = arguments.epochs * len(ids)
     if training.steps > total:
         raise ValueError(f"was trained for more than --epochs {arguments.epochs}")
-    with tqdm(total=total, initial=training.steps, unit="batch", leave=False, disable=None) as bar:
+    hide = None if training.rank == 0 else True
+    with tqdm(total=total, initial=training.steps, unit="batch", leave=False, disable=hide) as bar:
         while training.steps < total:
             batch = training.steps % len(ids)
             bar.set_postfix(loss=f"{training.step(ids[batch], y[batch]):.3f}", refresh=False)
@@ -144,20 +204,28 @@ def area_under_curve(scores: Tensor, y: Tensor) -> float:
 
 
 @torch.no_grad()
-def report(model: torch.nn.EmbeddingBag, clicks: Clicks, top: int) -> None:
-    scores, y = model(clicks.ids[~clicks.is_train])[:, 0].double(), clicks.y[~clicks.is_train]
-    weights = model.weight[:, 0]
+def report(training: Training, clicks: Clicks, top: int) -> None:
+    tested = training.own_part((~clicks.is_train).nonzero()[:, 0])
+    tested, scores = training.pooled(tested, training.model(clicks.ids[tested])[:, 0].double())
+    weights = training.model.weight[:, 0]
+    _, zeros = training.pooled(torch.tensor([0]), (weights == 0).sum()[None])
+    # The strongest features of all are among the strongest of each process.
+    features = weights[: max(clicks.bias - training.first_id, 0)]
+    _, best = sf.topk(features.abs(), min(top, int(features.count_nonzero())))
+    ids, candidates = training.pooled(best + training.first_id, features[best])
+    if training.rank != 0:
+        return
+
+    y, count = clicks.y[tested], clicks.bias + 1
     print(f"log-loss: {binary_cross_entropy_with_logits(scores, y.double()):.5f}")
     print(f"AUC: {area_under_curve(scores, y):.5f}")
-    print(f"zero weights: {(weights == 0).double().mean():.1%} of {len(weights):,}")
-
-    features = weights[: clicks.bias]
-    _, strongest = sf.topk(features.abs(), min(top, int(features.count_nonzero())))
-    fields = torch.searchsorted(clicks.field_offsets, strongest, right=True) - 1
-    if len(strongest):
+    print(f"zero weights: {int(zeros) / count:.1%} of {count:,}")
+    _, best = sf.topk(candidates.abs(), min(top, len(ids)))
+    fields = torch.searchsorted(clicks.field_offsets, ids, right=True) - 1
+    if len(best):
         print(f"strongest features:\n{'id':>12} {'field':>6} {'weight':>9}")
-    for feature, field in zip(strongest.tolist(), fields.tolist(), strict=True):
-        print(f"{feature:12} {field:6} {features[feature]:9.4f}")
+    for place in best:
+        print(f"{ids[place]:12} {fields[place]:6} {candidates[place]:9.4f}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -172,7 +240,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--l1", type=float, default=1.0, help="more gives more zeros; default: %(default)s")
     add("--l2", type=float, default=1.0, help="default: %(default)s")
     add("--top", type=int, default=10, metavar="K", help="list the K strongest features")
-    add("--checkpoint", type=Path, metavar="FILE", help="save here, and resume if it exists")
+    add("--checkpoint", type=Path, metavar="PATH", help="save here, and resume if it exists")
     add("--save-every", type=int, default=1000, metavar="N", help="batches; default: %(default)s")
     arguments = parser.parse_args()
     if min(arguments.epochs, arguments.batch_size, arguments.save_every) < 1 or arguments.top < 0:
@@ -186,18 +254,23 @@ def main() -> None:
         clicks = load(arguments.file)
     except (OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         sys.exit(f"{arguments.file}: {error}")
+    if is_sharded := "WORLD_SIZE" in os.environ:  # as torchrun sets it
+        dist.init_process_group("gloo")
     try:
-        training = Training(clicks, arguments)
+        training = (ShardedTraining if is_sharded else Training)(clicks, arguments)
     except ValueError as error:
         sys.exit(str(error))
     try:
         if arguments.checkpoint and arguments.checkpoint.exists():
             training.resume(arguments.checkpoint)
+        if training.steps and training.rank == 0:
             print(f"resuming after batch {training.steps}")
         train(training, clicks, arguments)
     except (OSError, ValueError) as error:
         sys.exit(f"{arguments.checkpoint}: {error}")
-    report(training.model, clicks, arguments.top)
+    report(training, clicks, arguments.top)
+    if is_sharded:
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

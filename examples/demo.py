@@ -3,6 +3,8 @@
 With no file it uses scikit-learn's handwritten digits. A file is a table of numbers with one column
 of labels, which may be text: .csv or .tsv in UTF-8, a 2-D .npy array, or an .npz archive of one 2-D
 array, whose 1-D arrays become further columns under their own names.
+
+With mpi4py it also shows the collective reduce: try `mpirun -n 3 python examples/demo.py`.
 """
 
 import argparse
@@ -166,7 +168,36 @@ def show_ftrl(table: Table, means: Array) -> None:
     )
 
 
+def mpi_world() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):  # the second if it finds no MPI library
+        return None
+    return MPI.COMM_WORLD
+
+
+def totals_over_ranks(table: Table, world: Any) -> list[Array]:
+    """Each rank sums its own share of the rows per label, and rank 0 gets the totals."""
+    share = slice(world.rank, None, world.size)
+    rows, labels, size = table.values[share], table.label_of_row[share], len(table.labels)
+    own = [sf.scatter_reduce(rows, labels, dim_size=size), np.bincount(labels, minlength=size)]
+    return sf.distributed.reduce(own, root=0, group=world)
+
+
+def show_collective(totals: list[Array], ranks: int, means: Array) -> None:
+    sums, counts = totals
+    print(
+        f"\ndistributed.reduce: {ranks} MPI rank{'s' * (ranks > 1)} added up the sums and counts "
+        f"per label of {counts.sum():,} rows.\nThe means from those are within "
+        f"{np.abs(sums / counts[:, None] - means).max():.1g} of segment_reduce's."
+    )
+
+
 def show(table: Table) -> None:
+    world = mpi_world()
+    totals = None if world is None else totals_over_ranks(table, world)
+    if world is not None and world.rank != 0:
+        return
     print(
         f"{len(table.values):,} rows, {len(table.columns):,} columns of numbers, and "
         f"{len(table.labels):,} labels in column {table.label_column!r}"
@@ -185,6 +216,10 @@ def show(table: Table) -> None:
     for column, value in zip(columns, top_spread, strict=True):
         print(f"{table.columns[column]:<16} {value:.6g}")
     show_ftrl(table, sf.axis_reduce(rows, 0, "mean"))
+    if totals is None:
+        print("\ndistributed.reduce: skipped, since it needs mpi4py and an MPI library here")
+    else:
+        show_collective(totals, world.size, means)
 
 
 def main() -> None:
