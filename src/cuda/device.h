@@ -27,8 +27,6 @@
 
 // Marks a function that only kernels call. `SEGFOLD_INLINE` marks one for both sides.
 #define SEGFOLD_DEVICE __device__ __forceinline__
-// The same for a large and rarely run function, which is compiled once in place of at each call.
-#define SEGFOLD_DEVICE_OUTLINED inline __device__ __noinline__
 // Goes before a loop that must stay a loop.
 #define SEGFOLD_NO_UNROLL _Pragma("unroll 1")
 

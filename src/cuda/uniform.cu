@@ -133,7 +133,7 @@ struct ReduceUniform {
     const int64_t first_item = segment * layout.items + skipped;
 
     States<Reducer, Lane, kColumns> states;
-    states.reset(static_cast<Lane>(lane * kItemElements));
+    states.reset(static_cast<Lane>(lane) * kItemElements);
     if (active) {
       const Rows& src = job.src.rows;
       const auto items =
@@ -156,7 +156,7 @@ struct ReduceUniform {
   SEGFOLD_DEVICE void fold(int64_t start, int64_t first_item, int lane, int items,
                            States<Reducer, Lane, kColumns>& states) const {
     const int step = layout.lanes;
-    const auto gap = static_cast<Lane>(step * kItemElements);
+    const Lane gap = static_cast<Lane>(step) * kItemElements;
     int count = (items - lane + step - 1) >> trailing_zeros(step);
     SEGFOLD_NO_UNROLL
     for (int item = lane; count > 0; item += kAhead * step, count -= kAhead) {
@@ -165,7 +165,7 @@ struct ReduceUniform {
       Lane values[kAhead][kPerLoad];
       load_values(
           job.src.rows, count, [&](int i) { return offsets[i]; }, values);
-      const auto position = static_cast<Lane>(item * kItemElements);
+      const Lane position = static_cast<Lane>(item) * kItemElements;
       SEGFOLD_UNROLL
       for (int i = 0; i < kAhead; ++i) {
         if (i >= count) continue;

@@ -39,7 +39,7 @@ SEGFOLD_DEVICE void visit_stored(Dtype dtype, Body&& body) {
 template <class T>
 SEGFOLD_DEVICE const T* advance(const T* pointer, int64_t count) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(pointer) + count * sizeof(T);
-  return reinterpret_cast<const T*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return reinterpret_cast<const T*>(address);
 }
 
 template <class T, class Lane, int kColumns>

@@ -16,7 +16,6 @@
 #include "simulator/grid.h"
 
 #define SEGFOLD_DEVICE inline
-#define SEGFOLD_DEVICE_OUTLINED inline
 #define SEGFOLD_NO_UNROLL
 // Unrolling would only lengthen the build.
 #undef SEGFOLD_UNROLL
