@@ -12,7 +12,7 @@ NATIVE_SOURCES = $(shell find include src tests benchmarks examples -name '*.h' 
 BENCH_OPTIONS = $(if $(DATA),--data $(DATA)) $(if $(ONLY),--only '$(ONLY)') $(if $(SIZE),--size $(SIZE))
 
 .PHONY: demo build test test-full lint tidy test-cpp test-sanitized test-python test-oldest-torch \
-	test-install compile-cuda format bench bench-cpp offline test-gpu bench-gpu clean
+	test-install compile-cuda format bench bench-collectives bench-cpp offline test-gpu bench-gpu clean
 
 # Set-up ------------------------------------------------------------------------------------------
 
@@ -46,7 +46,7 @@ build: .venv/has-build
 	$(call cmake_build,release,$(WITH_PYTHON),segfold_python)
 	cmake --install build/release --component python --prefix python
 
-demo: .venv/has-demo build
+demo: .venv/has-demo $(if $(shell command -v mpirun),.venv/has-mpi) build
 	python examples/demo.py $(FILE)
 
 # Checks ------------------------------------------------------------------------------------------
@@ -110,8 +110,15 @@ test-install: | .venv/created
 
 # Benchmarks --------------------------------------------------------------------------------------
 
-bench: build $(if $(HAS_MICROMAMBA),.peers/created,.venv/has-bench)
-	PYTHONPATH=python $(if $(HAS_MICROMAMBA),.peers/bin/)python -m benchmarks $(BENCH_OPTIONS)
+BENCH_ENVIRONMENT = $(if $(HAS_MICROMAMBA),.peers/created,.venv/has-bench)
+BENCH_PYTHON = PYTHONPATH=python $(if $(HAS_MICROMAMBA),.peers/bin/)python
+
+bench: build $(BENCH_ENVIRONMENT)
+	$(BENCH_PYTHON) -m benchmarks $(BENCH_OPTIONS)
+
+bench-collectives: build $(BENCH_ENVIRONMENT)
+	GLOO_SOCKET_IFNAME=lo THP_MEM_ALLOC_ENABLE=1 $(BENCH_PYTHON) -m torch.distributed.run \
+		--master-addr 127.0.0.1 --nproc-per-node 2 -m benchmarks.collectives $(if $(SIZE),--size $(SIZE))
 
 bench-cpp: .venv/has-test build
 	$(call cmake_build,release,-DSEGFOLD_BENCHMARKS=ON,segfold_benchmarks)
