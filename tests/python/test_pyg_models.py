@@ -138,6 +138,12 @@ def test_a_copy_is_accelerated_and_independent(duplicate, x):
     assert statuses(twin) == MIXED
 
 
+def test_the_class_of_an_accelerated_layer_makes_another(x):
+    sibling = type(accelerate(nn.GCNConv(F, 4)))(F, 2).double()
+    assert_same(restore(copy.deepcopy(sibling)), sibling, x, edges())
+    assert statuses(sibling) == ["fused"]
+
+
 def test_a_pickle_loads_in_a_fresh_process(tmp_path, x):
     stock, fast = twins(nn.GAT(F, 4, num_layers=2))
     torch.save((fast, x, edges(), stock(x, edges())), tmp_path / "saved.pt")

@@ -19,6 +19,10 @@ class Accelerated:
 
     stock_class: ClassVar[type[Any]]
 
+    def __init__(self, *args: Any, **options: Any) -> None:
+        """For code that makes a sibling with `type(layer)(...)`."""
+        self._call_as_stock("__init__", *args, **options)
+
     def acceleration(self) -> tuple[Status, str | None]:
         """How the module runs, and why it does no better."""
         raise NotImplementedError
@@ -30,10 +34,13 @@ class Accelerated:
         return load_layer, (self.stock_class,), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # PyG's loader generates methods for the object's class, and must see its own.
+        self._call_as_stock("__setstate__", state)
+
+    def _call_as_stock(self, method: str, /, *args: Any, **options: Any) -> None:
+        """PyG generates methods for the class of a new layer, and must see its own."""
         subclass = type(self)
         self.__class__ = self.stock_class
-        self.__setstate__(state)
+        getattr(self, method)(*args, **options)
         self.__class__ = subclass
 
     def __prepare_scriptable__(self) -> Self:
