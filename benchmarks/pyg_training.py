@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -135,6 +136,7 @@ _started: dict[Setup, Callable[[], Tensor]] = {}
 
 
 def _start_here(task: Task, setup: Setup) -> None:
+    warnings.filterwarnings("ignore", message="Sparse CSR tensor support")
     torch.set_num_threads(task.threads)
     _started[setup] = start(task, setup)
 
