@@ -45,7 +45,7 @@ class FusedGIN(FusedLayer, nn.GINConv):
             return super().forward(x, edge_index, size)
         sources, targets = _as_pair(x)
         total = self._propagate(self._edges(edge_index, layout), sources)
-        return self.nn(total if targets is None else total + (1 + self.eps) * targets)
+        return self.nn(total if targets is None else total.addcmul(targets, 1 + self.eps))
 
 
 class FusedGraphConv(FusedLayer, nn.GraphConv):
