@@ -28,6 +28,8 @@ constexpr int64_t kUnsharedChunk = 4 << 20;
 constexpr int64_t kMostUnshared = 256 << 10;
 // Slices start at multiples of this, so that none cuts an element.
 constexpr int64_t kSliceUnit = 256;
+// So many values fit in any slice.
+constexpr int64_t kLeastWidth = kSliceUnit / sizeof(double);
 
 struct Range {
   int64_t begin = 0;
@@ -83,8 +85,9 @@ class Reducer {
       pitch_ = std::max(pitch_, slice_length(std::min(stream.bytes(), chunk_)));
     }
     if (!is_shared() && !gets_results(session_.rank())) return;
-    // A row for each rank's copy of the slice, and one for a result that is only passed on.
-    stack_ = bytes_of(session_.workspace(Dtype::kUInt8, {session_.ranks() + 1, pitch_}));
+    // A row for each rank's copy of the slice, one for a result that is only passed on, and one for
+    // `reduce_in_order`.
+    stack_ = bytes_of(session_.workspace(Dtype::kUInt8, {session_.ranks() + 2, pitch_}));
   }
 
   void run() {
@@ -195,8 +198,19 @@ class Reducer {
           stack_ + offset, dtype, device, {session_.ranks(), count}, {pitch_ / size_of(dtype), 1}};
       copy(session_, {stream.in + part.begin, dtype, device, {count}, {1}},
            stack.at(0, session_.rank()));
-      reduce_stack(session_, stack, reduction_, {result + offset, dtype, device, {count}, {1}});
+      reduce_in_order(stack, {result + offset, dtype, device, {count}, {1}});
     }
+  }
+
+  // The CPU adds wide rows one after another, but regroups narrow ones. Those are widened with
+  // whatever lies beside them, and the extra results dropped.
+  void reduce_in_order(TensorView stack, const TensorView& out) {
+    if (out.count() >= kLeastWidth || !is_floating(out.dtype))
+      return reduce_stack(session_, stack, reduction_, out);
+    stack.shape[1] = kLeastWidth;
+    const TensorView wide{row_for(session_.ranks() + 1), out.dtype, out.device, {kLeastWidth}, {1}};
+    reduce_stack(session_, stack, reduction_, wide);
+    copy(session_, rows_of(wide, 0, out.count()), out);
   }
 
   Session& session_;

@@ -77,7 +77,7 @@ std::optional<std::vector<TensorView>> views_of(const Framework* framework,
 template <class Algorithm>
 nb::object run(std::string_view name, nb::handle group, const nb::tuple& arrays,
                const Algorithm& algorithm) {
-  const nb::handle like = arrays.size() == 0 ? nb::handle() : nb::handle(arrays[0]);
+  const nb::handle like = nb::len(arrays) == 0 ? nb::handle() : nb::handle(arrays[0]);
   const Framework* framework = like ? framework_of(like, false) : nullptr;
   const std::optional<std::vector<TensorView>> views = views_of(framework, arrays);
   if (!views) return nb::borrow(Py_NotImplemented);

@@ -92,10 +92,11 @@ def case_any_strides_work_and_may_differ_between_ranks(world):
 
 def case_ranks_are_added_in_rank_order(world):
     rng = np.random.default_rng(3)
-    for sizes in [[1] * 8, [2], [3], [8], [17], [1000], [100_003]]:
+    for sizes in [*[[1]] * 8, [1] * 8, [2], [3], [8], [17], [1000], [100_003]]:
         stacks = [rng.standard_normal((world.size, size), np.float32) for size in sizes]
         expected = tuple(functools.reduce(np.add, stack) for stack in stacks)
-        assert_same_bits(dense(world, [stack[world.rank] for stack in stacks]), expected, sizes)
+        results = dense(world, [stack[world.rank] for stack in stacks])
+        (assert_close if world.backend.on_gpu else assert_same_bits)(results, expected, sizes)
 
 
 def case_half_precision_is_rounded_once(world):

@@ -129,3 +129,19 @@ def case_tensors_may_need_gradients_or_be_lazy(world):
     )
     with raises(TypeError, "on rank 0, tensors[0] must be dense"):
         sf.distributed.all_reduce([one.to_sparse()], group=world.group)
+
+
+def case_compiled_code_may_call_them(world):
+    sharded, whole = pair_of_bags(world)
+
+    @torch.compile(backend="eager")
+    def model(ids):
+        out = sharded(ids).sin()
+        (total,) = sf.distributed.all_reduce([out.detach() + 1], group=world.group)
+        return out, total - world.size
+
+    ids = torch.tensor([[0, ROWS - 1]], device=world.backend.device)
+    out, total = model(ids)
+    assert_close((out, total), (whole(ids).sin(), world.size * out.detach()))
+    out.sum().backward()
+    assert sharded.weight.grad.is_sparse

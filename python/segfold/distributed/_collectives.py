@@ -1,10 +1,11 @@
 """The collective reductions."""
 
+import functools
 import importlib
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from segfold import _native
 from segfold._dispatch import _adopt, _readable, _require_supported, library_of
@@ -14,8 +15,25 @@ from segfold._types import Array, Index
 from segfold.distributed._groups import Communicator, communicator_for, preparing
 
 Reduction: TypeAlias = Literal["sum", "mean", "prod", "min", "max"]
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
+def never_traced(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """`torch.compiler.disable`, without importing torch or its compiler."""
+
+    @functools.wraps(function)
+    def call(*args: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
+        torch = sys.modules.get("torch")
+        target = function
+        if torch is not None and torch.compiler.is_dynamo_compiling():
+            target = torch.compiler.disable(function)
+        return target(*args, **options)
+
+    return call
+
+
+@never_traced
 def reduce(
     tensors: Sequence[Array], root: int, reduce: Reduction = "sum", *, group: Any = None
 ) -> list[Array]:
@@ -44,6 +62,7 @@ def reduce(
     return [x.detach() if getattr(x, "requires_grad", False) else x for x in inputs]
 
 
+@never_traced
 def all_reduce(
     tensors: Sequence[Array], reduce: Reduction = "sum", *, group: Any = None
 ) -> list[Array]:
@@ -51,6 +70,7 @@ def all_reduce(
     return _reduce("all_reduce", communicator_for("all_reduce", group), tensors, None, reduce)
 
 
+@never_traced
 def sparse_all_reduce(
     indices: Index, rows: Array, reduce: Reduction = "sum", *, group: Any = None
 ) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from segfold import _native
 from segfold._scatter import gather_reduce
 from segfold._types import Reduction
-from segfold.distributed._collectives import run
+from segfold.distributed._collectives import never_traced, run
 from segfold.distributed._groups import MpiCommunicator, communicator_for, preparing
 from segfold.nn import EmbeddingBag
 
@@ -86,6 +86,7 @@ class ShardedEmbeddingBag(EmbeddingBag):
             generator = torch.Generator(self.weight.device).manual_seed(seed)
             torch.nn.init.normal_(self.weight, generator=generator)
 
+    @never_traced
     def forward(
         self,
         input: Tensor,

@@ -52,6 +52,17 @@ TEST_P(Collective, SharesTheWorkOnALargeTensor) {
   EXPECT_TRUE(holds(all_reduce(world, tensors, Reduction::kMax, context).at(0), expected));
 }
 
+TEST_P(Collective, AddsTheRanksInRankOrder) {
+  if (simulated()) GTEST_SKIP() << "a GPU brackets the ranks in a fixed tree";
+  // In float32 each 1 is lost against the large value, unless it meets another 1 first.
+  constexpr Scalar kLarge = 1 << 24;
+  for (const size_t count : {1, 3, 8, 100, 5000}) {
+    const Tensor tensor = array(kFloat32, Numbers(count, rank == 0 ? kLarge : 1));
+    const std::vector<TensorView> tensors = {tensor};
+    EXPECT_TRUE(holds(all_reduce(world, tensors).at(0), Numbers(count, kLarge))) << count;
+  }
+}
+
 TEST_P(Collective, ReducesSparseRowsAndRoundsThemOnce) {
   const Scalar own = rank;
   const Tensor indices = array(kInt32, {900, own, 900});
