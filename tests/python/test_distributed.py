@@ -83,7 +83,7 @@ def test_nccl_moves_host_and_cuda_memory(tmp_path):
 
 
 def die_while_saving(rank, size, folder):
-    with ranks.torch_world(rank, size, folder) as world:
+    with ranks.torch_world(rank, size, folder, timeout=15) as world:
         sharded, _ = pair_of_bags(world)
         sf.distributed.save_checkpoint(folder / "saved", sharded, extra="first")
         sharded.weight.detach().zero_()
