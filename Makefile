@@ -55,6 +55,9 @@ test: lint test-cpp test-python test-oldest-torch test-sanitized tidy compile-cu
 
 test-full: test test-install
 	python -m pytest -m full
+ifdef HAS_MICROMAMBA
+	SEGFOLD_DATA=$(DATA) PYTHONPATH=python .peers/bin/python -m pytest -k cora
+endif
 	for seed in 1 2 3; do build/release/tests/cpp/segfold_tests --gtest_brief=1 --gtest_random_seed=$$seed || exit; done
 
 format: .venv/has-test

@@ -75,7 +75,12 @@ Fold<Lane> direct_fold(Dtype dtype) {
       if (dtype == Dtype::kFloat16) return fold<R, Float16, Lane>;
     }
   }
-  return nullptr;
+  Fold<Lane> found = nullptr;
+  if constexpr (std::is_same_v<Lane, int32_t> && R::kSlots == 1 && !std::is_same_v<R, Prod>) {
+    visit_among<int8_t, uint8_t, int16_t, uint16_t>(dtype == Dtype::kBool ? Dtype::kUInt8 : dtype,
+                                                    [&]<class T>(T) { found = fold<R, T, Lane>; });
+  }
+  return found;
 }
 
 }  // namespace

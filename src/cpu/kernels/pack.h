@@ -8,6 +8,7 @@
 // After highway.h, which it needs.
 #include <hwy/contrib/math/math-inl.h>
 
+#include <concepts>
 #include <cstdint>
 #include <type_traits>
 
@@ -74,6 +75,10 @@ struct Pack {
   }
 
   static SEGFOLD_INLINE Pack load(const T* from) { return hn::LoadU(Tag(), from); }
+  template <std::integral Narrow>
+  requires(sizeof(Narrow) < sizeof(T)) static SEGFOLD_INLINE Pack load(const Narrow* from) {
+    return hn::PromoteTo(Tag(), hn::LoadU(hn::Rebind<Narrow, Tag>(), from));
+  }
   static SEGFOLD_INLINE Pack load(const BFloat16* from) {
     const hn::Rebind<uint16_t, Tag> halves;
     const auto words = hn::PromoteTo(hn::Rebind<uint32_t, Tag>(), hn::LoadU(halves, &from->bits));

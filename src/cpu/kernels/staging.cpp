@@ -42,6 +42,9 @@ SEGFOLD_INLINE void convert_line(const From* __restrict from, int64_t from_strid
     } else {
       for (; done < count; ++done) to[done] = one(from[done]);
     }
+  } else if (from_stride == 2 && to_stride == 1) {
+    // Interleaved pairs, such as complex numbers, are common enough for a vectorised loop.
+    for (; done < count; ++done) to[done] = one(from[2 * done]);
   } else if (from_stride == 0 && to_stride == 1 && count > 0) {
     done = count;
     std::fill_n(to, count, one(*from));
