@@ -5,6 +5,8 @@ JOBS ?= $(shell nproc)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# A folder of real graphs and click logs, for the benchmarks and for the tests that skip without it.
+export SEGFOLD_DATA := $(DATA)
 
 # The one instruction set that clang-tidy and the sanitizers look at.
 CHECKED_SET := $(if $(filter aarch64,$(shell uname -m)),neon,avx2)
@@ -12,7 +14,8 @@ NATIVE_SOURCES = $(shell find include src tests benchmarks examples -name '*.h' 
 BENCH_OPTIONS = $(if $(DATA),--data $(DATA)) $(if $(ONLY),--only '$(ONLY)') $(if $(SIZE),--size $(SIZE))
 
 .PHONY: demo build test test-full lint tidy test-cpp test-sanitized test-python test-oldest-torch \
-	test-install compile-cuda format bench bench-collectives bench-cpp offline test-gpu bench-gpu clean
+	test-install compile-cuda format bench bench-collectives bench-optimizers bench-cpp \
+	offline test-gpu bench-gpu clean
 
 # Set-up ------------------------------------------------------------------------------------------
 
@@ -56,7 +59,7 @@ test: lint test-cpp test-python test-oldest-torch test-sanitized tidy compile-cu
 test-full: test test-install
 	python -m pytest -m full
 ifdef HAS_MICROMAMBA
-	SEGFOLD_DATA=$(DATA) PYTHONPATH=python .peers/bin/python -m pytest -k cora
+	PYTHONPATH=python .peers/bin/python -m pytest -k cora
 endif
 	for seed in 1 2 3; do build/release/tests/cpp/segfold_tests --gtest_brief=1 --gtest_random_seed=$$seed || exit; done
 
@@ -122,6 +125,11 @@ bench: build $(BENCH_ENVIRONMENT)
 bench-collectives: build $(BENCH_ENVIRONMENT)
 	GLOO_SOCKET_IFNAME=lo THP_MEM_ALLOC_ENABLE=1 $(BENCH_PYTHON) -m torch.distributed.run \
 		--master-addr 127.0.0.1 --nproc-per-node 2 -m benchmarks.collectives $(if $(SIZE),--size $(SIZE))
+
+bench-optimizers: build
+	$(PYTHON) -m venv build/optimizer-peers
+	$(BIN)/pip --python build/optimizer-peers/bin/python install --quiet --group optimizer-peers
+	PYTHONPATH=python build/optimizer-peers/bin/python -m benchmarks --only optimizers/ $(if $(SIZE),--size $(SIZE))
 
 bench-cpp: .venv/has-test build
 	$(call cmake_build,release,-DSEGFOLD_BENCHMARKS=ON,segfold_benchmarks)

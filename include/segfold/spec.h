@@ -33,7 +33,9 @@ class Size {
 
   friend constexpr Size operator+(Size size, int64_t change) {
     const bool anonymous = !size.is_known() && size.name().empty();
-    return anonymous ? size : Size(size.name_, size.offset_ + change);
+    // Unsigned, since a size may come from a user and be as large as any int64.
+    const uint64_t sum = static_cast<uint64_t>(size.offset_) + static_cast<uint64_t>(change);
+    return anonymous ? size : Size(size.name_, static_cast<int64_t>(sum));
   }
   friend constexpr Size operator-(Size size, int64_t change) { return size + -change; }
   friend constexpr bool operator==(Size a, Size b) {

@@ -6,6 +6,9 @@
 namespace segfold {
 
 std::vector<Spec> Inference::run(const Operator& op, std::span<const Argument> arguments) {
+  // The limit keeps the lowerings' sums of sizes from overflowing.
+  constexpr int64_t kNoArrayIsThisLong = int64_t{1} << 60;
+  std::string_view too_long;
   Inference inference(op.signature, arguments);
   for (size_t position = 0; position < arguments.size(); ++position) {
     if (std::holds_alternative<std::monostate>(arguments[position])) continue;
@@ -18,13 +21,16 @@ std::vector<Spec> Inference::run(const Operator& op, std::span<const Argument> a
       const Size size = inference.size(name);
       inference.require(!size.is_known() || size.value() >= 0, name,
                         " must not be negative, but is ", size);
-      // No array is this long, and the limit keeps sums of sizes from overflowing.
-      inference.require<MemoryError>(size.value() < int64_t{1} << 60, name, " is ", size,
-                                     ", which does not fit in memory");
+      if (size.value() >= kNoArrayIsThisLong) too_long = name;
     }
   }
   inference.outputs_.reserve(op.signature.outputs.size());
   op.infer(inference);
+  // After the rule, which may have a more exact objection.
+  if (!too_long.empty()) {
+    fail<MemoryError>(op.signature.name, ": ", too_long, " is ", inference.size(too_long),
+                      ", which does not fit in memory");
+  }
   return std::move(inference.outputs_);
 }
 

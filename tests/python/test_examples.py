@@ -15,6 +15,9 @@ MEANS = "7 20 1.5 8 50 5"  # per label, the column with the greater spread first
 
 @pytest.fixture
 def run(monkeypatch, capsys):
+    # The tests of distributed programs cover MPI, which should not start inside this process.
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+
     def run_example(name, *arguments):
         monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")

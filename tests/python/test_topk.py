@@ -151,6 +151,8 @@ def test_topk_refuses_bad_arguments(backend):
     x = np.ones((2, 3), "float32")
     with raises(ValueError, "topk: k is 4, but axis 1 of x has length 3"):
         backend.topk(x, 4)
+    with raises(ValueError, f"topk: k is {2**62}"):
+        backend.topk(x, 2**62)
     with raises(ValueError, "topk: k must not be negative, but is -1"):
         backend.topk(x, -1)
     with raises(TypeError, "topk: k"):
