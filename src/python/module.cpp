@@ -31,9 +31,14 @@ nb::list execute(const Operator& op, const Framework& framework, const nb::tuple
                  std::span<const Argument> arguments) {
   const nb::handle like = given[0];
   const auto& like_view = std::get<TensorView>(arguments[0]);
-  const Context context = framework.context_for(like, like_view);
+  const bool on_cpu = like_view.device.kind == DeviceKind::kCpu;
+  Context context{.threads = 1};
+  // Asking for the library's settings is left out of small calls too.
+  const auto prepare_for_work = [&] { context = framework.context_for(like, like_view); };
+  if (!on_cpu) prepare_for_work();
   Call call(op, arguments, context);
   if (call.needs_measuring()) {
+    if (on_cpu) prepare_for_work();
     const nb::gil_scoped_release others_may_run;
     call.measure();
   }
@@ -46,13 +51,14 @@ nb::list execute(const Operator& op, const Framework& framework, const nb::tuple
     return view;
   });
   for (size_t position = 0; position < arguments.size(); ++position) {
-    if (const auto* array = std::get_if<TensorView>(&arguments[position]))
-      elements += array->count();
+    const auto* array = std::get_if<TensorView>(&arguments[position]);
+    if (array != nullptr) elements += array->count();
     if (op.signature.parameters[position].kind == Kind::kTable) results.append(given[position]);
   }
   std::optional<nb::gil_scoped_release> others_may_run;
-  if (elements >= kElementsWorthReleasing || like_view.device.kind != DeviceKind::kCpu)
-    others_may_run.emplace();
+  const bool is_large = elements >= kElementsWorthReleasing;
+  if (on_cpu && is_large) prepare_for_work();
+  if (is_large || !on_cpu) others_may_run.emplace();
   call.run();
   others_may_run.reset();
   if (works_in_place(op.signature) && !framework.mark_written.is_none()) {

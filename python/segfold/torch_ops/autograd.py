@@ -20,13 +20,16 @@ def padded(name: str, args: Sequence[Any]) -> tuple[Any, ...]:
     return (*args, *_NONES[len(args) : len(OPERATORS[name].parameters)])
 
 
-def _save(name: str, ctx: Any, args: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+def _save(
+    name: str, ctx: Any, args: Sequence[Any], outputs: Sequence[Tensor], returned: int
+) -> None:
+    """Runs the rule. Only the first `returned` of the outputs are results of the autograd node."""
     if name not in RULES:
         ctx.backward_function = None
         return
     ctx.backward_function, saved = RULES[name](outputs, *args)
     ctx.save_for_backward(*saved)
-    if len(outputs) > 1:
+    if returned > 1:
         ctx.set_materialize_grads(False)
         ctx.first_output = outputs[0].shape, outputs[0].dtype
 
@@ -53,10 +56,9 @@ def _argument_gradients(name: str, ctx: Any, grads: Sequence[Any]) -> tuple[Tens
 
 
 def _function_named(name: str, *methods: Callable[..., Any]) -> Any:
-    """The `apply` of an autograd function, whose name shows in `grad_fn` and in profiles."""
+    """An autograd function, whose name shows in `grad_fn` and in profiles."""
     members = {method.__name__: staticmethod(method) for method in methods}
-    function: Any = type(name, (torch.autograd.Function,), members)
-    return function.apply
+    return type(name, (torch.autograd.Function,), members)
 
 
 @functools.cache
@@ -66,26 +68,27 @@ def _eager_function(name: str) -> Any:
     def forward(ctx: Any, call: tuple[Any, ...], *_values: Tensor | None) -> Any:
         args, pending, flag = call
         outputs = pending.run(flag)
-        _save(name, ctx, args, outputs)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        returned = len(outputs) if flag < 0 else 1
+        _save(name, ctx, args, outputs, returned)
+        return outputs[0] if returned == 1 else tuple(outputs)
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *_gradients(name, ctx, grads, ctx.needs_input_grad[1:])
 
-    return _function_named(name, forward, backward)
+    # `Function.apply` only looks for transforms, of which there are none here, and then calls this.
+    return super(torch.autograd.Function, _function_named(name, forward, backward)).apply
 
 
 def record(name: str, args: tuple[Any, ...], pending: _native.Pending) -> Any:
-    flag = unrequested_arg(name, args)
-    result = _eager_function(name)((args, pending, flag), *[args[i] for i in VALUE_POSITIONS[name]])
-    return result if flag < 0 else result[0]
+    call = (args, pending, unrequested_arg(name, args))
+    return _eager_function(name)(call, *map(args.__getitem__, VALUE_POSITIONS[name]))
 
 
 def register_gradient(name: str, library: torch.library.Library) -> None:
     """For the torch operator, which compilation and export record."""
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        _save(name, ctx, inputs, output)
+        _save(name, ctx, inputs, output, len(output))
 
     def backward(ctx: Any, grads: Sequence[Any]) -> tuple[Tensor | None, ...]:
         return _argument_gradients(name, ctx, grads)
@@ -103,7 +106,7 @@ def transformable_function(name: str) -> Any:
         return tuple(getattr(torch.ops.segfold, name).default(*args))
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        _save(name, ctx, inputs, output)
+        _save(name, ctx, inputs, output, len(output))
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         return _argument_gradients(name, ctx, grads)
@@ -111,4 +114,4 @@ def transformable_function(name: str) -> Any:
     def vmap(info: Any, in_dims: Sequence[Any], *args: Any) -> Any:
         return call_batched(name, info.batch_size, in_dims, args)
 
-    return _function_named(name, forward, setup_context, backward, vmap)
+    return _function_named(name, forward, setup_context, backward, vmap).apply
