@@ -26,9 +26,9 @@ Feeder<Lane>::Feeder(const ReduceJob& job, const Folds<Lane>& folds, int64_t bat
       in_place_(reads_in_place(job, folds)) {
   const Rows& src = job.src.rows;
   const auto start = reinterpret_cast<intptr_t>(src.data);
-  // The hardware finds rows that follow one another by itself.
-  prefetches_ = (job.src.index || src.row_stride != width) &&
-                reinterpret_cast<intptr_t>(src.end) - start > kCachedBytes;
+  // The hardware finds rows that follow one another by itself, though from memory not early enough.
+  const bool in_order = !job.src.index && src.row_stride == width;
+  prefetches_ = reinterpret_cast<intptr_t>(src.end) - start > (in_order ? 32 : 1) * kCachedBytes;
   straddles_lines_ = (start | (src.row_stride | width) * size_of(src.dtype)) % 64 != 0;
   if (job.weight.rows) {
     const int64_t first_head = column / job.head_width;
@@ -191,7 +191,11 @@ Tile Feeder<Lane>::locate_rows(const Run& rows) {
           }
         });
   }
-  std::fill(offsets + count, offsets + rows.count + kLookAhead, offsets[count - 1]);
+  // After the last row, a wide strip fetches the first rows of the strips to its right.
+  const bool leads_on = even && width_ > kWidestStagedStrip && count == job_.elements;
+  for (int j = count; j < rows.count + kLookAhead; ++j) {
+    offsets[j] = leads_on ? offsets[j - count] + width_ : offsets[count - 1];
+  }
   return {src.rows.offset_of(job_.frame, batch_, 0, column_), 1, offsets, rows.count, width_};
 }
 

@@ -98,8 +98,8 @@ void sort_list(Execution& execution, const GroupJob& job, int64_t batch, bool in
 void group(Execution& execution, const GroupJob& job) {
   const int64_t lists = product(job.frame.batch);
   // Buckets take twice the steps, which pays with enough threads, or once the output outgrows the
-  // second-level cache.
-  const int64_t least_for_buckets = execution.threads() > 2 ? 1 << 16 : 1 << 19;
+  // caches.
+  const int64_t least_for_buckets = execution.threads() > 2 ? 1 << 16 : 1 << 21;
   const bool in_buckets = lists == 1 && job.elements >= least_for_buckets;
   visit_index(job.permutation.dtype, [&]<class Position>(Position) {
     parallel_ranges(execution.threads(), lists, divide_up(16384, job.elements + 1),
