@@ -1,6 +1,7 @@
 #include <array>
 
 #include "cuda/entries.h"
+#include "cuda/fault.h"
 #include "cuda/kernel.h"
 #include "cuda/primitives.h"
 
@@ -49,6 +50,8 @@ Extent extent(Execution& execution, const TensorView& entries) {
   copy_to_host(execution, found.data(), on_device, blocks * sizeof(Extent));
   synchronize(&execution);
   for (int64_t block = 1; block < blocks; ++block) found[0] = joined(found[0], found[block]);
+  // A call that reads a size raises at once, and a later check is bound to refuse this entry.
+  if (found[0].least < 0) report_at_once(execution);
   return found[0];
 }
 

@@ -80,6 +80,33 @@ struct Check {
     return value < 0 || value > job.most || falls;
   }
 
+  // Whether only the range matters, and the entries can be read in vectors.
+  SEGFOLD_DEVICE bool is_plain() const {
+    return stride == 1 && !job.ascending && reinterpret_cast<uintptr_t>(job.entries.data) % 16 == 0;
+  }
+
+  // Tests this thread's share of a plain check.
+  template <class T>
+  SEGFOLD_DEVICE bool share_fails() const {
+    constexpr int kCount = 16 / sizeof(T);
+    const T* const entries = static_cast<const T*>(job.entries.data);
+    const auto most = static_cast<T>(lesser_of<int64_t>(job.most, top<T>()));
+    const int64_t half = count / (2 * kCount) * kCount;
+    bool failed = false;
+    const auto test = [&](T value) { failed |= (value < 0) | (value > most); };
+    for_each_in_grid(half / kCount, [&](int64_t i) {
+      const auto first = load_vector_if<kCount>(true, entries + i * kCount);
+      const auto second = load_vector_if<kCount>(true, entries + half + i * kCount);
+      SEGFOLD_UNROLL
+      for (int c = 0; c < kCount; ++c) {
+        test(first.at[c]);
+        test(second.at[c]);
+      }
+    });
+    for_each_in_grid(count - 2 * half, [&](int64_t i) { test(entries[2 * half + i]); });
+    return failed;
+  }
+
   // A quick test of `kCount` entries of type T, `step` apart, with all their loads in flight.
   template <class T, int kCount>
   SEGFOLD_DEVICE bool surely_passes(int64_t first, int64_t step) const {
@@ -120,6 +147,11 @@ struct RunChecks {
     SEGFOLD_NO_UNROLL
     for (int which = 0; which < checks.count; ++which) {
       const Check& check = checks.of[which];
+      if (check.is_plain()) {
+        failed |= check.job.entries.dtype == Dtype::kInt64 ? check.share_fails<int64_t>()
+                                                           : check.share_fails<int32_t>();
+        continue;
+      }
       const int64_t part = divide_up(check.count, kPerThread);
       for_each_in_grid(part, [&](int64_t position) {
         if (check.stride != 0 && (check.job.entries.dtype == Dtype::kInt64
@@ -215,10 +247,19 @@ struct CallChecks {
   std::vector<Check> all;
   // Those that no kernel has taken yet.
   std::vector<Check> waiting;
+  bool reports_at_once = false;
 };
 
 CallChecks* checks_of(const Execution& execution) {
   return static_cast<CallChecks*>(execution.fault);
+}
+
+CallChecks& start_checks(Execution& execution) {
+  if (execution.fault == nullptr) {
+    const FaultFlag flag{execution.scratch<uint64_t>(1), fresh_token()};
+    execution.fault = new CallChecks{flag};
+  }
+  return *checks_of(execution);
 }
 
 // Takes from the front of `checks` what one kernel holds.
@@ -273,14 +314,11 @@ void leave(Execution& execution) {
 void check(Execution& execution, const CheckJob& job) {
   const TensorView& entries = job.entries;
   if (entries.count() == 0) return;
-  if (checks_of(execution) == nullptr) {
-    const FaultFlag flag{execution.scratch<uint64_t>(1), fresh_token()};
-    execution.fault = new CallChecks{flag};
-  }
+  CallChecks& call = start_checks(execution);
   const Check check{job, entries.count(), even_stride(entries),
                     entries.shape.empty() ? 1 : entries.shape.back()};
-  checks_of(execution)->all.push_back(check);
-  checks_of(execution)->waiting.push_back(check);
+  call.all.push_back(check);
+  call.waiting.push_back(check);
 }
 
 FaultFlag fault_flag(Execution& execution) {
@@ -315,7 +353,12 @@ IndexGuard guard_index(Execution& execution, const Rows& index, int64_t elements
 
 void spoil_if_faulty(Execution& execution, std::span<const TensorView> results) {
   handle_fault(execution, results, true);
+  if (checks_of(execution) == nullptr || !checks_of(execution)->reports_at_once) return;
+  wait_for_stream(execution);
+  throw_if_reported(execution.device().id);
 }
+
+void report_at_once(Execution& execution) { start_checks(execution).reports_at_once = true; }
 
 void synchronize(Execution* execution) {
   if (execution != nullptr) {

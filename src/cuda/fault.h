@@ -43,6 +43,9 @@ struct IndexGuard {
 // next kernel must `admit` them all. Call it before `fault_flag`.
 IndexGuard guard_index(Execution& execution, const Rows& index, int64_t elements);
 
+// Makes the call wait for its work when it ends, and throw what its checks found.
+void report_at_once(Execution& execution);
+
 // Queues the call's checks so far, and returns its flag for the kernels that follow.
 FaultFlag fault_flag(Execution& execution);
 
