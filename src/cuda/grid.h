@@ -48,7 +48,7 @@ class Divisor {
 // A block's threads form teams, each of which spans a chunk of a row. A thread keeps to one unit: a
 // column, or the columns of one vector.
 struct Teams {
-  static constexpr int kMostLanes = tuned(64, 32);
+  static constexpr int kMostLanes = kWarpSize;
 
   // The size of a team is a multiple of `step`, which must divide `kMostLanes` and `row_units`.
   explicit Teams(int64_t row_units, int step = 1)

@@ -31,7 +31,7 @@ struct FindCuts {
 Tiling tile_merge_path(Execution& execution, const ReduceJob& job, const Teams& teams,
                        int capacity) {
   constexpr int64_t kShortestShare = tuned(7, 3);
-  constexpr int64_t kLongestShare = tuned(63, 7);
+  constexpr int64_t kLongestShare = tuned(127, 7);
   static_assert(kLongestShare <= kLongestChain);
   const int64_t path = job.elements + job.segments.count;
   const int64_t batches = product(job.frame.batch);

@@ -121,9 +121,9 @@ class RowReader {
  public:
   using Lane = float;
   static constexpr int kColumns = kWidth;
-  static constexpr int kRows = tuned(kWeighted && kWidth > 1 ? 4 : 8, 3);
+  static constexpr int kRows = tuned(kWidth > 1 ? 4 : 8, 3);
   static constexpr int kCapacity = tuned(2048, 128);
-  static constexpr int blocks_per_sm(int slots) { return kWidth == 1 ? 4 : slots > 2 ? 2 : 3; }
+  static constexpr int blocks_per_sm(int slots) { return kWidth > 1 && slots > 2 ? 2 : 4; }
 
   SEGFOLD_DEVICE RowReader(const ReduceJob& job, int64_t batch, int64_t column, int64_t origin,
                            int count)

@@ -13,13 +13,31 @@ struct Walk {
   Divisor sizes[kMaxRank];
   int64_t strides[kMaxRank] = {};
 
-  Walk(const ReduceJob& job, int item_elements) {
+  // The items from one segment's start to the next: 0 if they lie `segment_stride` apart instead.
+  int64_t segment_items;
+  int64_t segment_stride = 0;
+
+  Walk(const ReduceJob& job, int item_elements)
+      : segment_items(job.segments.length / item_elements) {
     const bool plain = job.walk_shape.empty();
-    rank = plain ? 1 : job.walk_shape.size();
+    Dims shape = plain ? Dims{job.elements} : job.walk_shape;
+    Dims steps = plain ? Dims{job.src.rows.row_stride} : job.walk_strides;
+    if (shape.size() > 1 && shape[0] == job.segments.count) {
+      segment_items = 0;
+      segment_stride = steps[0];
+      shape = shape.without(0);
+      steps = steps.without(0);
+    }
+    if (shape.size() > 1 && shape.back() == item_elements) {
+      shape = shape.without(shape.size() - 1);
+    } else {
+      shape.back() /= item_elements;
+      steps.back() *= item_elements;
+    }
+    rank = shape.size();
     for (int axis = 0; axis < rank; ++axis) {
-      const int elements = axis == rank - 1 ? item_elements : 1;
-      strides[axis] = (plain ? job.src.rows.row_stride : job.walk_strides[axis]) * elements;
-      if (axis > 0) sizes[axis] = Divisor(std::max<int64_t>(job.walk_shape[axis] / elements, 1));
+      strides[axis] = steps[axis];
+      if (axis > 0) sizes[axis] = Divisor(std::max<int64_t>(shape[axis], 1));
     }
   }
 
@@ -31,6 +49,21 @@ struct Walk {
       SEGFOLD_UNROLL
       for (int i = 0; i < kCount; ++i) {
         offsets[i] = start + first * strides[0] + i * (step * strides[0]);
+      }
+      return;
+    }
+    if (rank == 2) {
+      const int64_t size = sizes[1].value();
+      const auto [lines, along] = sizes[1].divide(step);
+      const int64_t jump = lines * strides[0] + along * strides[1];
+      const int64_t jump_and_wrap = jump + strides[0] - size * strides[1];
+      auto [line, inner] = sizes[1].divide(first);
+      offsets[0] = start + line * strides[0] + inner * strides[1];
+      SEGFOLD_UNROLL
+      for (int i = 1; i < kCount; ++i) {
+        const bool wraps = inner >= size - along;
+        inner += wraps ? along - size : along;
+        offsets[i] = offsets[i - 1] + (wraps ? jump_and_wrap : jump);
       }
       return;
     }
@@ -75,15 +108,16 @@ Layout lay_out(const ReduceJob& job, const Walk& walk, int columns, int item_ele
   layout.cells = product(job.frame.batch) * job.segments.count * units;
   layout.items = job.segments.length / item_elements;
 
-  const bool flat_inner = walk.rank > 1 && walk.sizes[walk.rank - 1].value() == 1;
-  const int64_t item_gap = std::abs(walk.strides[walk.rank - (flat_inner ? 2 : 1)]);
-  if (std::abs(job.src.rows.column_stride) * columns < item_gap) {
-    layout.side = static_cast<int>(units <= kWarpSize ? units : kWarpSize);
+  const int64_t item_gap = std::abs(walk.strides[walk.rank - 1]);
+  if (units > 1 && std::abs(job.src.rows.column_stride) * columns < item_gap) {
+    layout.side = static_cast<int>(std::min<int64_t>(units, kWarpSize));
+  } else if (units == 1 && walk.segment_items == 0 && std::abs(walk.segment_stride) < item_gap) {
+    layout.side = static_cast<int>(std::min<int64_t>(job.segments.count, kWarpSize));
   }
   const auto needs_more_lanes = [&] {
     const int64_t each = layout.items / layout.lanes;
     const bool idle = layout.cells * layout.lanes < kEnoughBlocks * kBlockThreads;
-    const bool scattered = layout.side * layout.lanes < kWarpSize / 2;
+    const bool scattered = layout.side * layout.lanes < (layout.side == 1 ? 16 : 4);
     return each > kManyItems || (each >= 2 * kFewItems && (idle || scattered));
   };
   while (2 * layout.lanes * layout.side <= kBlockThreads && needs_more_lanes()) layout.lanes *= 2;
@@ -138,8 +172,9 @@ struct ReduceUniform {
       const Rows& src = job.src.rows;
       const auto items =
           static_cast<int>(lesser_of<int64_t>(layout.items - skipped, layout.part_items));
-      fold(start_of(src, job.frame, batch) + column * src.column_stride, first_item, lane, items,
-           states);
+      fold(start_of(src, job.frame, batch) + column * src.column_stride +
+               segment * walk.segment_stride,
+           segment * walk.segment_items + skipped, lane, items, states);
     }
     // Spare threads pass as a lane that takes no part.
     merge_lanes(states, active ? lane : layout.lanes, layout.lanes, layout.side);
