@@ -206,8 +206,9 @@ struct ReduceUniform {
         if (i >= count) continue;
         SEGFOLD_UNROLL
         for (int j = 0; j < kPerLoad; ++j) {
+          const int row_in_load = j / kColumns;
           states.add(j % kColumns, order(values[i][j]),
-                     position + static_cast<Lane>(i) * gap + static_cast<Lane>(j / kColumns));
+                     position + static_cast<Lane>(i) * gap + static_cast<Lane>(row_in_load));
         }
       }
     }
