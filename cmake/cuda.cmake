@@ -42,7 +42,10 @@ file(GLOB kernels CONFIGURE_DEPENDS src/cuda/*.cu)
 segfold_add_objects(segfold_cuda ${kernels})
 target_compile_options(segfold_cuda PRIVATE --expt-relaxed-constexpr)
 if(SEGFOLD_TESTS)
-  target_compile_options(segfold_cuda PRIVATE -Xptxas=--warn-on-spills,--warning-as-error)
+  # device.cu holds only CUB's kernels, of which the 64-bit scan spills one register.
+  list(FILTER kernels EXCLUDE REGEX "/device\\.cu$")
+  set_source_files_properties(${kernels} PROPERTIES
+    COMPILE_OPTIONS "-Xptxas=--warn-on-spills,--warning-as-error")
 endif()
 target_compile_definitions(segfold_core PRIVATE SEGFOLD_WITH_CUDA)
 # The static runtime loads the driver at the first call on a GPU, so one package serves all machines.
