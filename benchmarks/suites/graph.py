@@ -141,6 +141,8 @@ def _gat_layer(graph: GraphSource, heads: int, channels: int) -> Contest:
         [edges.edge_index],
         {GAT_LAYER: [Peer("PyG GATConv", in_pyg)]},
         backward=True,
+        # Among millions of scores, rounding may put one on the other side of the leaky ReLU's kink.
+        has_ties=True,
     )
 
 
