@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(segfold VERSION 0.1.0 LANGUAGES CXX)
 
-option(SEGFOLD_PYTHON "Build the Python module" ${SKBUILD})
+option(SEGFOLD_PYTHON "Build the Python module" OFF)
 option(SEGFOLD_TESTS "Build the C++ tests and the example" OFF)
 option(SEGFOLD_BENCHMARKS "Build the C++ benchmarks" OFF)
 option(SEGFOLD_SANITIZE "Build with ASan and UBSan" OFF)
