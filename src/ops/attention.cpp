@@ -42,9 +42,7 @@ void run_attend(Call& call) {
       group_terms(call, targets, attention, {Reduction::kLogSumExp, Normaliser::kSoftmax});
   TensorView weight = attention;
   if (const TensorView* edge_scale = call.optional_array("edge_scale")) {
-    if (adjacency.edges != nullptr) {
-      call.check_index("edges", *adjacency.edges, attention.shape[0], "there are ", " edges");
-    }
+    check_edges(call, adjacency.edges);
     weight = call.scratch(attention.dtype, attention.shape);
     map_groups(
         call, targets, Formula::kScaledSoftmax,

@@ -49,9 +49,7 @@ void infer_gathered_reduction(Inference& op, std::string_view table) {
 void reduce_gathered(Call& call, const Adjacency& adjacency, const TensorView& table,
                      const TensorView* weight, const Reducing& reducing) {
   const int64_t elements = adjacency.index.count();
-  if (adjacency.edges != nullptr && (weight != nullptr || reducing.arg != nullptr)) {
-    call.check_index("edges", *adjacency.edges, elements, "there are ", " edges");
-  }
+  if (weight != nullptr || reducing.arg != nullptr) check_edges(call, adjacency.edges);
   // Rows that are read more than once are worth packing first.
   const TensorView src = elements > table.shape[0] ? with_packed_rows(call, table) : table;
   const Plan across_heads(0, {&src, reducing.out});

@@ -113,7 +113,7 @@ void run_edge_dot(Call& call) {
                                     .b = {as_lines(b), {}, true},
                                     .out = as_lines(by_target)});
   if (adjacency.edges == nullptr) return;
-  call.check_index("edges", *adjacency.edges, out.shape[0], "there are ", " edges");
+  check_edges(call, adjacency.edges);
   place_along(call, 0, by_target, *adjacency.edges, out);
 }
 

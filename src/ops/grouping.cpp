@@ -94,6 +94,10 @@ int64_t size_from_index(Call& call, const TensorView& index) {
          1;
 }
 
+void check_edges(Call& call, const TensorView* edges) {
+  if (edges != nullptr) call.check_index("edges", *edges, edges->count(), "there are ", " edges");
+}
+
 Grouping segments_of(Call& call, int64_t elements) {
   const TensorView& indptr = call.array("indptr");
   call.check_indptr("indptr", elements, "there are ", " elements to cut into segments");
@@ -120,7 +124,7 @@ Grouping grouping_of(Call& call, const TensorView& values) {
   if (call.has("edges")) {
     grouping.order = &call.array("edges");
     grouping.index = call.array("index");
-    call.check_index("edges", *grouping.order, values.shape[0], "there are ", " edges");
+    check_edges(call, grouping.order);
     call.check_index("index", *grouping.index, grouping.count, "there are ", " targets");
   }
   return grouping;

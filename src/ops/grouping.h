@@ -37,6 +37,9 @@ struct Grouping {
   std::optional<TensorView> index = {};
 };
 
+// Checks a graph's list of edge positions, if there is one, before a kernel follows it.
+void check_edges(Call& call, const TensorView* edges);
+
 // These validate the call's `indptr` or `index` for an array of `elements` along the axis.
 Grouping segments_of(Call& call, int64_t elements);
 Grouping scatter_of(Call& call, int rank, int64_t groups);
